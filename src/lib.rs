@@ -9,6 +9,7 @@
 //! `rdkafka` stays in `kafka`. `tests/it/layers.rs` reads this list and holds the source to it.
 //!
 //! - `cli`: the commands, and the one place that opens a database by its URL.
+//! - `simulation`: a test that runs cycles against a database and a broker in memory.
 //! - `inspect`, `teardown`: report on the database and the topics, and remove the topics.
 //! - `apply`: the subscriber that writes the topics to another database.
 //! - `cycle`: the steps of a cycle, and recovery.
@@ -49,6 +50,8 @@ mod plan;
 mod replay;
 mod retry;
 mod runtime;
+#[cfg(test)]
+mod simulation;
 mod source;
 mod stop;
 mod target;

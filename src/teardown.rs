@@ -16,12 +16,12 @@ use crate::config::Config;
 use crate::cycle::recover::ownership;
 use crate::error::{Kind, Result};
 use crate::event::schema::record_name;
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::log::{Log, NO_TOPIC_ID, Registry, Topics};
-use crate::kafka::reader::{End, Reader};
+use crate::kafka::reader::{End, TopicReader};
 use crate::kafka::registry::SchemaRegistry;
-use crate::kafka::survey::Survey;
+use crate::kafka::survey::KafkaSurvey;
 use crate::kafka::topics::Names;
 use crate::mirror::StateDir;
 use crate::plan::Outbox;
@@ -42,9 +42,9 @@ pub(crate) struct Report {
 }
 
 pub(crate) fn run(config: &Arc<Config>, timeout: Duration, removes: bool) -> Result<Report> {
-    let kafka = Settings::new(config, timeout);
+    let kafka = KafkaSettings::new(config, timeout);
     let names = Names::of(&config.name);
-    let survey = Survey::new(&kafka)?;
+    let survey = KafkaSurvey::new(&kafka)?;
     let mut cluster = Cluster::new(&kafka)?;
     let has_state_dir = StateDir::is_at(&config.state_dir);
     let state_dir = if removes && has_state_dir {
@@ -60,7 +60,7 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, removes: bool) -> Res
             cluster.fence()?;
         }
     }
-    let mut reader = Reader::new(&kafka, End::Stable)?;
+    let mut reader = TopicReader::new(&kafka, End::Stable)?;
     let mut inventory = Inventory {
         config,
         registry: SchemaRegistry::of(config, timeout)?,
@@ -88,7 +88,7 @@ pub(crate) fn run(config: &Arc<Config>, timeout: Duration, removes: bool) -> Res
     Ok(report)
 }
 
-fn check_stopped(config: &Config, survey: &Survey) -> Result<()> {
+fn check_stopped(config: &Config, survey: &KafkaSurvey) -> Result<()> {
     let cause = match survey.group()? {
         Some(group) if group.members == 0 => return Ok(()),
         Some(_) => {
@@ -107,7 +107,7 @@ fn check_stopped(config: &Config, survey: &Survey) -> Result<()> {
 struct Inventory<'a> {
     config: &'a Config,
     checkpoint: Checkpoint,
-    reader: Reader,
+    reader: TopicReader,
     registry: Option<SchemaRegistry>,
 }
 

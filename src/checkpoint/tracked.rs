@@ -104,7 +104,7 @@ mod tests {
     use super::*;
     use crate::checkpoint::Request;
     use crate::config::Side;
-    use crate::observe::lag::Reason;
+    use crate::observe::lag::LagReason;
 
     fn edit_at_random(checkpoint: &mut Checkpoint, random: &mut fastrand::Rng) {
         let name = random.char('a'..='c').to_string();
@@ -121,7 +121,7 @@ mod tests {
             5 => checkpoint.outboxes.entry(name).or_default().read_at = number.into(),
             6 => checkpoint
                 .lagging
-                .extend([Reason::Held.for_table(&name, number)]),
+                .extend([LagReason::Held.for_table(&name, number)]),
             7 => checkpoint.remove(&Item::Lag(name)),
             8 => {
                 _ = checkpoint

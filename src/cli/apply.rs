@@ -9,7 +9,7 @@ use super::{Common, TargetPassword};
 use crate::apply::{self, DatabaseSink};
 use crate::db;
 use crate::error::Result;
-use crate::observe::health::{Replica, Service};
+use crate::observe::health::{Process, Service};
 use crate::observe::{Observer, http};
 use crate::stop;
 use crate::target::Settings;
@@ -94,7 +94,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     {
         http::serve(
             address,
-            Replica::starting(&config.name, Service::Apply),
+            Process::starting(&config.name, Service::Apply),
             observer.clone(),
         )?;
     }

@@ -9,11 +9,11 @@ use super::Common;
 use crate::checkpoint::{Checkpoint, Request, RequestRecord};
 use crate::config::{Config, Side, TableName, TablePattern};
 use crate::error::{Kind, Result};
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::log::{Log, Record};
 use crate::kafka::plain_producer::PlainProducer;
-use crate::kafka::reader::{End, Reader};
+use crate::kafka::reader::{End, TopicReader};
 use crate::kafka::topics::{Names, TopicSpec};
 use crate::plan::{Plan, Table};
 use crate::replay::latest_checkpoint;
@@ -156,7 +156,7 @@ fn parsed<'a>(labels: impl Iterator<Item = &'a String>) -> impl Iterator<Item = 
 }
 
 fn checkpoint(common: &Common, config: &Arc<Config>) -> Result<Checkpoint> {
-    let mut reader = Reader::new(&Settings::new(config, common.timeout), End::Stable)?;
+    let mut reader = TopicReader::new(&KafkaSettings::new(config, common.timeout), End::Stable)?;
     latest_checkpoint(&mut reader, &Names::of(&config.name).state)
 }
 
@@ -165,7 +165,7 @@ pub(super) fn send(
     config: &Arc<Config>,
     records: impl IntoIterator<Item = RequestRecord>,
 ) -> Result<()> {
-    let kafka = Settings::new(config, common.timeout);
+    let kafka = KafkaSettings::new(config, common.timeout);
     let state = TopicSpec::state(config);
     Cluster::new(&kafka)?.provide(std::slice::from_ref(&state))?;
     let producer = PlainProducer::new(&kafka)?;

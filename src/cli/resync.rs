@@ -20,9 +20,9 @@ use crate::cycle::schemas::refusals::unbridgeable;
 use crate::cycle::schemas::rekey::{earlier_layout, has_new_key};
 use crate::error::{Kind, Result};
 use crate::event::projection::retyped_column;
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::log::Registry;
-use crate::kafka::reader::{End, Reader};
+use crate::kafka::reader::{End, TopicReader};
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::observe::lag::Lag;
@@ -75,7 +75,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         return repeat_rows(common, &config, source.as_mut(), &tables, condition);
     }
 
-    let mut reader = Reader::new(&Settings::new(&config, common.timeout), End::Stable)?;
+    let mut reader = TopicReader::new(&KafkaSettings::new(&config, common.timeout), End::Stable)?;
     let checkpoint = latest_checkpoint(&mut reader, &Names::of(&config.name).state)?;
     checkpoint.check_form(&config)?;
     let mut registry = SchemaRegistry::of(&config, common.timeout)?;

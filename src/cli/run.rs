@@ -9,8 +9,8 @@ use crate::config::Config;
 use crate::cycle::driver::Driver;
 use crate::error::{Kind, Result};
 use crate::observe::audit::{Audit, AuditKind};
-use crate::observe::health::{Replica, Service};
-use crate::observe::lag::{Lag, Reason};
+use crate::observe::health::{Process, Service};
+use crate::observe::lag::{Lag, LagReason};
 use crate::observe::{Observer, http};
 use crate::stop;
 
@@ -41,7 +41,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         }
     })?;
     // A pause is what the operator asked for.
-    if !lagging.iter().any(|lag| lag.reason == Reason::Held) {
+    if !lagging.iter().any(|lag| lag.reason == LagReason::Held) {
         return Ok(());
     }
     let lines: String = lagging.iter().map(|lag| format!("\n  {lag}")).collect();
@@ -68,7 +68,7 @@ fn drive(
         return driver.once(|audit| common.print(audit, summary(audit)));
     }
     if let Some(settings) = config.http {
-        let replica = Replica::starting(&config.name, Service::Run);
+        let replica = Process::starting(&config.name, Service::Run);
         http::serve(settings.listen, replica, observer.clone())?;
     }
     driver.for_ever().map(|()| Vec::new())

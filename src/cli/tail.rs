@@ -17,9 +17,9 @@ use crate::event::json::Decoder;
 use crate::event::schema::record_name;
 use crate::event::wire::TABLE_FIELD;
 use crate::event::wire::header::Header;
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::log::{Record, Registry, Span, Topics};
-use crate::kafka::reader::{End, Reader};
+use crate::kafka::reader::{End, TopicReader};
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::replay::latest_checkpoint;
@@ -55,8 +55,8 @@ pub(super) struct Options {
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     stop::on_signals(options.once)?;
     let config = common.load_for_subscriber()?;
-    let kafka = Settings::new(&config, common.timeout);
-    let mut survey = Reader::new(&kafka, End::Stable)?;
+    let kafka = KafkaSettings::new(&config, common.timeout);
+    let mut survey = TopicReader::new(&kafka, End::Stable)?;
     let mut printer = Printer {
         registry: SchemaRegistry::of(&config, common.timeout)?,
         config: &config,
@@ -80,7 +80,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
             span.offsets.start = span.offsets.end;
         }
     }
-    let follower = Reader::new(&kafka, End::Stable)?;
+    let follower = TopicReader::new(&kafka, End::Stable)?;
     loop {
         follower.follow_also(&spans)?;
         let looked = Instant::now();
@@ -112,7 +112,7 @@ impl Printer<'_> {
     }
 
     /// Returns the spans of the topics that were not known before.
-    fn find_tables(&mut self, reader: &mut Reader) -> Result<Vec<Span>> {
+    fn find_tables(&mut self, reader: &mut TopicReader) -> Result<Vec<Span>> {
         let checkpoint = latest_checkpoint(reader, &Names::of(&self.config.name).state)?;
         checkpoint.check_form(self.config)?;
         for (id, text) in &checkpoint.schemas {

@@ -12,7 +12,7 @@
 //! `two_way` put one together; `leadership` gets it ready, with `planning` and `recover`; this file
 //! takes it through its steps.
 
-mod context;
+pub(crate) mod context;
 pub(crate) mod diff;
 pub(crate) mod driver;
 mod leader;
@@ -26,8 +26,6 @@ mod publish;
 pub(crate) mod read;
 pub(crate) mod recover;
 pub(crate) mod schemas;
-#[cfg(test)]
-mod simulation;
 mod transaction;
 pub(crate) mod two_way;
 
@@ -60,12 +58,12 @@ struct Cycle<'a> {
 }
 
 #[derive(Debug, Clone, Default)]
-struct Outcome {
-    audit: Audit,
+pub(crate) struct Outcome {
+    pub(crate) audit: Audit,
     /// How long the database's snapshot was held.
     read_time: Duration,
     /// A load is not yet whole, or an outbox has more rows than one cycle takes.
-    backlog: bool,
+    pub(crate) backlog: bool,
 }
 
 impl<'a> Cycle<'a> {

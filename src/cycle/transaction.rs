@@ -12,15 +12,15 @@ use super::leader::Leader;
 
 use crate::error::{Kind, Result};
 use crate::event::fixed::Fixed;
-use crate::kafka::log::{Record, Written};
+use crate::kafka::log::{EndOffsets, Record};
 use crate::observe;
 
 /// Proof that Kafka has committed, and so that we were still the leader. Only a commit makes one.
 /// It holds all that the cycle's transactions wrote.
-pub(super) struct Published(Written);
+pub(super) struct Published(EndOffsets);
 
 impl Published {
-    pub(super) fn written(&self) -> &Written {
+    pub(super) fn written(&self) -> &EndOffsets {
         &self.0
     }
 }
@@ -29,7 +29,7 @@ pub(super) struct Transaction<'a> {
     pub(super) context: &'a mut Context,
     pub(super) leader: &'a mut Leader,
     events: u64,
-    written: Written,
+    written: EndOffsets,
 }
 
 impl<'a> Transaction<'a> {
@@ -38,7 +38,7 @@ impl<'a> Transaction<'a> {
             context,
             leader,
             events: 0,
-            written: Written::new(),
+            written: EndOffsets::new(),
         }
     }
 

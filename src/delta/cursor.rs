@@ -2,7 +2,7 @@
 //!
 //! Invariant: a key costs at most one look-up and a few scanned rows, whatever the mirror's size.
 
-use super::diff::{Published, Scan};
+use super::diff::{MirrorRows, MirrorScan};
 use crate::error::Result;
 
 /// A scan is tried once for this many keys.
@@ -13,20 +13,20 @@ const ROWS_A_LOOK_UP: u64 = 24;
 const FIRST_CREDIT: u64 = 8 * ROWS_A_LOOK_UP;
 const MAX_CREDIT: u64 = KEYS_A_TRIAL * ROWS_A_LOOK_UP;
 
-pub(super) struct MirrorCursor<'a, M: Published> {
+pub(super) struct MirrorCursor<'a, M: MirrorRows> {
     mirror: &'a M,
     keys: u64,
     scanning: Option<Scanning<M::Bytes>>,
 }
 
 struct Scanning<Bytes> {
-    scan: Scan<Bytes>,
+    scan: MirrorScan<Bytes>,
     next: Option<(Bytes, Bytes)>,
     /// How many more rows the scan may pass over before look-ups would have been cheaper.
     credit: u64,
 }
 
-impl<'a, M: Published> MirrorCursor<'a, M> {
+impl<'a, M: MirrorRows> MirrorCursor<'a, M> {
     pub(super) fn new(mirror: &'a M) -> Self {
         Self {
             mirror,

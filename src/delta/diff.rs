@@ -39,24 +39,24 @@ pub(crate) mod candidate {
 }
 
 /// Keys and their entries, in order.
-pub(crate) type Scan<Bytes> = Box<dyn Iterator<Item = Result<(Bytes, Bytes)>>>;
+pub(crate) type MirrorScan<Bytes> = Box<dyn Iterator<Item = Result<(Bytes, Bytes)>>>;
 
 /// One table's rows in the mirror, each in the form that [`MirrorEntry::parse`] reads.
-pub(crate) trait Published {
+pub(crate) trait MirrorRows {
     type Bytes: Deref<Target = [u8]>;
     fn digest(&self) -> Digest;
     fn get(&self, key: &[u8]) -> Result<Option<Self::Bytes>>;
     /// From the first key that is not below this one.
-    fn scan_from(&self, key: &[u8]) -> Scan<Self::Bytes>;
+    fn scan_from(&self, key: &[u8]) -> MirrorScan<Self::Bytes>;
     fn layout(&self, schema: SchemaId) -> Result<Option<Layout>>;
 
-    fn scan(&self) -> Scan<Self::Bytes> {
+    fn scan(&self) -> MirrorScan<Self::Bytes> {
         self.scan_from(&[])
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
+pub(crate) enum DiffMode {
     Changes,
     /// New keys are `r` events.
     Load,
@@ -76,7 +76,7 @@ pub(crate) struct Rules<'a> {
     pub(crate) count_copies: bool,
     /// A row that has gone stays as it was published.
     pub(crate) skips_deletes: bool,
-    pub(crate) mode: Mode,
+    pub(crate) mode: DiffMode,
     /// The most bytes of key and images that one event can carry.
     pub(crate) max_bytes: usize,
 }
@@ -117,7 +117,7 @@ impl Delta {
     ///
     /// With a `prefilter` the candidates are complete: every key in the table is among them, or the
     /// prefilter has dropped it. After an error the table keeps the changes that it had.
-    pub(crate) fn diff<M: Published>(
+    pub(crate) fn diff<M: MirrorRows>(
         &mut self,
         rules: &Rules,
         candidates: &mut Sorter,
@@ -232,7 +232,7 @@ struct KeyDiff<'a, M> {
     buffer: Vec<u8>,
 }
 
-impl<M: Published> KeyDiff<'_, M> {
+impl<M: MirrorRows> KeyDiff<'_, M> {
     /// The mirror's keys below `wanted` have no candidate. Returns the entry of `wanted` itself.
     #[inline]
     fn delete_below(
@@ -273,7 +273,8 @@ impl<M: Published> KeyDiff<'_, M> {
         let published = entry.map_or(&[][..], |entry| entry.image);
         let mut before = None;
         let mut is_rekeyed = false;
-        let mut is_resent = rules.mode == Mode::Resync || candidate[0] == candidate::REPEATED_ROW;
+        let mut is_resent =
+            rules.mode == DiffMode::Resync || candidate[0] == candidate::REPEATED_ROW;
         if let Some(earlier) = &earlier
             && let Some(old) = earlier.projection.apply(published, &mut self.buffer)
         {
@@ -297,7 +298,7 @@ impl<M: Published> KeyDiff<'_, M> {
             // Only an update tells subscribers the key that they have the row under.
             _ if is_rekeyed => Op::Update,
             _ if is_resent => Op::Read,
-            (None, _, Mode::Load) => Op::Read,
+            (None, _, DiffMode::Load) => Op::Read,
             (None, _, _) => Op::Create,
             (Some(_), _, _) => Op::Update,
         };
@@ -348,7 +349,7 @@ impl Rules<'_> {
 
     /// Copies are numbered in the sort, and a resync publishes unchanged rows too.
     pub(super) fn may_drop_unchanged(&self) -> bool {
-        !self.count_copies && self.mode != Mode::Resync
+        !self.count_copies && self.mode != DiffMode::Resync
     }
 
     #[inline]

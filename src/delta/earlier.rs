@@ -4,7 +4,7 @@
 //! it in a subscriber's table, so when that column returns, the rows that were last published
 //! without it are published again.
 
-use super::diff::{Finding, OnFinding, Published, Rules};
+use super::diff::{Finding, MirrorRows, OnFinding, Rules};
 use super::digest::MirrorEntry;
 use crate::error::Result;
 use crate::event::avro::SchemaId;
@@ -19,7 +19,7 @@ pub(super) struct EarlierSchemas<'a, M> {
     buffer: Vec<u8>,
 }
 
-impl<'a, M: Published> EarlierSchemas<'a, M> {
+impl<'a, M: MirrorRows> EarlierSchemas<'a, M> {
     pub(super) fn new(mirror: &'a M, rules: &'a Rules<'a>) -> Self {
         Self {
             mirror,

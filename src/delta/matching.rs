@@ -20,14 +20,14 @@ const QUESTION_BYTES: usize = 256 << 10;
 
 /// A field whose values only the database can tell apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Inexact {
+pub(crate) struct InexactField {
     pub(crate) table: usize,
     pub(crate) field: usize,
     pub(crate) equality: Equality,
 }
 
 /// Gives each of a field's values a number, the same for values that are equal.
-pub(crate) type Classify<'a> = &'a mut dyn FnMut(Inexact, &[Vec<u8>]) -> Result<Vec<u64>>;
+pub(crate) type Classify<'a> = &'a mut dyn FnMut(InexactField, &[Vec<u8>]) -> Result<Vec<u64>>;
 
 pub(crate) struct Matching {
     /// Sets of tables whose changes depend on each other row by row. No table is in two.
@@ -45,7 +45,7 @@ pub(super) struct TableSet<'a> {
     pub(super) matching: &'a Matching,
 }
 
-impl Inexact {
+impl InexactField {
     /// `None` if the field's bytes are all that counts.
     fn of(fields: &Fields, field: usize, equality: Equality) -> Option<Self> {
         let table = fields.table;
@@ -77,7 +77,7 @@ impl Matching {
         classify: Classify,
     ) -> Result<Self> {
         let inexact = inexact_fields(&sets, constraints);
-        let images = |field: &Inexact| 2 * delta.counts(field.table).total();
+        let images = |field: &InexactField| 2 * delta.counts(field.table).total();
         let classes = delta.new_index(inexact.keys().map(images).sum())?;
         let mut matching = Self { sets, classes };
         for (field, fields) in inexact {
@@ -89,7 +89,7 @@ impl Matching {
     fn classify_all(
         &mut self,
         delta: &Delta,
-        field: Inexact,
+        field: InexactField,
         fields: &Fields,
         classify: Classify,
     ) -> Result<()> {
@@ -132,7 +132,7 @@ impl Matching {
             let Some(value) = layout.values(image).nth(field).flatten() else {
                 return Ok(None);
             };
-            if let Some(inexact) = Inexact::of(end.fields, field, equality) {
+            if let Some(inexact) = InexactField::of(end.fields, field, equality) {
                 let class = self.classes.get(class_key(inexact, value))?;
                 let class = class.expect("every value in a set has been classified");
                 name.extend(class.to_le_bytes());
@@ -149,7 +149,7 @@ impl Matching {
     }
 }
 
-fn class_key(field: Inexact, value: &[u8]) -> u128 {
+fn class_key(field: InexactField, value: &[u8]) -> u128 {
     let mut hasher = Xxh3Default::new();
     std::hash::Hash::hash(&(field, value), &mut hasher);
     hasher.digest128()
@@ -158,7 +158,7 @@ fn class_key(field: Inexact, value: &[u8]) -> u128 {
 fn inexact_fields<'a>(
     sets: &[BTreeSet<usize>],
     constraints: Constraints<'a>,
-) -> BTreeMap<Inexact, &'a Fields> {
+) -> BTreeMap<InexactField, &'a Fields> {
     let tables: BTreeSet<_> = sets.iter().flatten().collect();
     let is_in_a_set = |end: &Constrained| tables.contains(&end.fields.table);
     let mut ends = Vec::from_iter(constraints.unique_fields().filter(is_in_a_set));
@@ -170,7 +170,7 @@ fn inexact_fields<'a>(
     let mut inexact = BTreeMap::new();
     for end in ends {
         for (&field, &equality) in end.fields.positions.iter().zip(end.equality) {
-            if let Some(field) = Inexact::of(end.fields, field, equality) {
+            if let Some(field) = InexactField::of(end.fields, field, equality) {
                 inexact.insert(field, end.fields);
             }
         }

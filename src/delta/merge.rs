@@ -30,7 +30,7 @@ pub(crate) struct Versions<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Write {
+pub(crate) enum Merged {
     Nothing,
     Create(Vec<u8>),
     Update(Vec<u8>),
@@ -58,7 +58,7 @@ type RowCells<'a> = Vec<Cell<'a>>;
 
 impl Rule<'_> {
     /// `None` if a sum does not fit its type.
-    pub(crate) fn merge(&self, versions: Versions) -> Option<(Write, Option<Clash>)> {
+    pub(crate) fn merge(&self, versions: Versions) -> Option<(Merged, Option<Clash>)> {
         let cells = |image| Vec::from_iter(self.layout.cells(image));
         let base = versions.base.map(cells);
         let edits = |row: &RowCells| Some(Vec::from_iter(self.differing(base.as_ref()?, row)));
@@ -71,25 +71,25 @@ impl Rule<'_> {
         };
         Some(
             match (versions.given.map(cells), versions.held.map(cells)) {
-                (None, None) => (Write::Nothing, None),
+                (None, None) => (Merged::Nothing, None),
                 (None, Some(held)) => {
                     let edited = edits(&held).unwrap_or_default();
                     if base.is_some() && edited.is_empty() {
-                        (Write::Delete, None)
+                        (Merged::Delete, None)
                     } else if self.conflict.is_none() {
-                        (Write::Delete, with_delete(edited, self.giver))
+                        (Merged::Delete, with_delete(edited, self.giver))
                     } else {
-                        (Write::Nothing, with_delete(edited, self.giver.other()))
+                        (Merged::Nothing, with_delete(edited, self.giver.other()))
                     }
                 }
                 (Some(given), None) => match edits(&given) {
                     // A resync repeats a row, and the receiver's delete is still to be read.
                     Some(edited) if edited.is_empty() && self.conflict.is_some() => {
-                        (Write::Nothing, None)
+                        (Merged::Nothing, None)
                     }
                     edited => {
                         let clash = edited.and_then(|edited| with_delete(edited, self.giver));
-                        (Write::Create(self.image(&given)?), clash)
+                        (Merged::Create(self.image(&given)?), clash)
                     }
                 },
                 (Some(given), Some(held)) => self.merge_fields(base.as_ref(), &given, &held)?,
@@ -102,7 +102,7 @@ impl Rule<'_> {
         base: Option<&RowCells>,
         given: &RowCells,
         held: &RowCells,
-    ) -> Option<(Write, Option<Clash>)> {
+    ) -> Option<(Merged, Option<Clash>)> {
         let winner = self.winner(given, held);
         let mut sums = Vec::new();
         let mut clashing = Vec::new();
@@ -138,9 +138,9 @@ impl Rule<'_> {
             };
         }
         let write = if self.differing(&merged, held).next().is_some() {
-            Write::Update(self.image(&merged)?)
+            Merged::Update(self.image(&merged)?)
         } else {
-            Write::Nothing
+            Merged::Nothing
         };
         let clash = Clash {
             kind: base.map_or(ClashKind::Create, |_| ClashKind::Update),

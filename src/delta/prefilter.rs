@@ -7,7 +7,7 @@
 //!
 //! The prefilter needs rows that come in about the order of their keys, and otherwise gives up.
 
-use super::diff::{Published, Rules, Scan, candidate};
+use super::diff::{MirrorRows, MirrorScan, Rules, candidate};
 use super::digest::{Digest, MirrorEntry};
 use super::earlier::EarlierSchemas;
 use super::sort::Sorter;
@@ -18,10 +18,10 @@ const MAX_PASSED_A_ROW: usize = 4;
 /// The prefilter gives up when the rows that it could not drop outnumber the others by this many.
 const PATIENCE: i64 = 4096;
 
-pub(crate) struct Prefilter<'a, M: Published> {
+pub(crate) struct Prefilter<'a, M: MirrorRows> {
     mirror: &'a M,
     schemas: EarlierSchemas<'a, M>,
-    scan: Scan<M::Bytes>,
+    scan: MirrorScan<M::Bytes>,
     next: Option<(M::Bytes, M::Bytes)>,
     /// The greatest key that was passed while the table was being read.
     frontier: Option<M::Bytes>,
@@ -29,7 +29,7 @@ pub(crate) struct Prefilter<'a, M: Published> {
     credit: i64,
 }
 
-impl<'a, M: Published> Prefilter<'a, M> {
+impl<'a, M: MirrorRows> Prefilter<'a, M> {
     pub(crate) fn new(mirror: &'a M, rules: &'a Rules<'a>) -> Result<Self> {
         let mut scan = mirror.scan();
         Ok(Self {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::diff::Published;
+use super::diff::MirrorRows;
 use super::digest::MirrorEntry;
 use super::index::HashIndex;
 use super::{Change, Delta};
@@ -129,7 +129,7 @@ impl Reference {
     }
 
     /// Whether a detail points at a header that is in neither the mirror nor the delta.
-    pub(crate) fn lacks_header(&self, delta: &Delta, headers: &impl Published) -> Result<bool> {
+    pub(crate) fn lacks_header(&self, delta: &Delta, headers: &impl MirrorRows) -> Result<bool> {
         let details = delta.counts(self.detail.table);
         if details.creates + details.updates == 0 {
             return Ok(false);
@@ -179,7 +179,7 @@ impl Unique {
     }
 
     /// Whether a row takes a unique value that, for all we know, another row still holds.
-    pub(crate) fn takes_held_value(&self, delta: &Delta, rows: &impl Published) -> Result<bool> {
+    pub(crate) fn takes_held_value(&self, delta: &Delta, rows: &impl MirrorRows) -> Result<bool> {
         let fields = &self.fields;
         let takes_any = delta.any(fields.table, |change| fields.taken(change).is_some())?;
         // The mirror's bytes cannot rule out a holder of an inexact value.

@@ -16,15 +16,15 @@ use super::show;
 use crate::checkpoint::Checkpoint;
 use crate::config::{Config, Side};
 use crate::cycle::schemas::rekey;
-use crate::delta::diff::Published;
+use crate::delta::diff::MirrorRows;
 use crate::error::{Kind, Result};
 use crate::event::avro;
 use crate::event::json::Decoder;
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::log::Topics;
-use crate::kafka::reader::{End, Reader};
+use crate::kafka::reader::{End, TopicReader};
 use crate::kafka::registry::SchemaRegistry;
-use crate::kafka::survey::{Presence, Survey};
+use crate::kafka::survey::{KafkaSurvey, Presence};
 use crate::kafka::topics::{self, Names};
 use crate::mirror::{RowPrefix, Scratch};
 use crate::observe::lag::Lags;
@@ -43,10 +43,10 @@ const MARKERS_ARRIVE: Duration = Duration::from_secs(2);
 pub(super) struct Replica {
     config: Arc<Config>,
     observer: Arc<Observer>,
-    committed: Reader,
+    committed: TopicReader,
     /// Only asked where topics end, open transactions included.
-    written: Reader,
-    pub(super) survey: Survey,
+    written: TopicReader,
+    pub(super) survey: KafkaSurvey,
     registry: Option<SchemaRegistry>,
     pub(super) checkpoint: Checkpoint,
     state_topic: String,
@@ -64,13 +64,13 @@ impl Replica {
         timeout: Duration,
         observer: &Arc<Observer>,
     ) -> Result<Self> {
-        let kafka = Settings::new(config, timeout);
+        let kafka = KafkaSettings::new(config, timeout);
         Ok(Self {
             config: config.clone(),
             observer: observer.clone(),
-            committed: Reader::new(&kafka, End::Stable)?,
-            written: Reader::new(&kafka, End::Written)?,
-            survey: Survey::new(&kafka)?,
+            committed: TopicReader::new(&kafka, End::Stable)?,
+            written: TopicReader::new(&kafka, End::Written)?,
+            survey: KafkaSurvey::new(&kafka)?,
             registry: SchemaRegistry::of(config, timeout)?,
             checkpoint: Checkpoint::default(),
             state_topic: Names::of(&config.name).state,

@@ -11,10 +11,10 @@ use crate::checkpoint::{Checkpoint, Request, Stamp};
 use crate::config::{Config, Format};
 use crate::error::{Result, show_duration};
 use crate::event::fixed;
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::log::{Span, Topics};
-use crate::kafka::reader::{End, Reader};
-use crate::kafka::survey::Survey;
+use crate::kafka::reader::{End, TopicReader};
+use crate::kafka::survey::KafkaSurvey;
 use crate::kafka::topics::Names;
 use crate::observe;
 use crate::observe::audit::{Audit, AuditKind};
@@ -76,10 +76,10 @@ pub(crate) fn run(
     cycles: usize,
     max_lag: Option<Duration>,
 ) -> Result<Report> {
-    let kafka = Settings::new(config, timeout);
+    let kafka = KafkaSettings::new(config, timeout);
     let names = Names::of(&config.name);
-    let mut reader = Reader::new(&kafka, End::Stable)?;
-    let survey = Survey::new(&kafka)?;
+    let mut reader = TopicReader::new(&kafka, End::Stable)?;
+    let survey = KafkaSurvey::new(&kafka)?;
     let checkpoint = latest_checkpoint(&mut reader, &names.state)?;
     let head = checkpoint.head;
     // The last one tells whether the connector is failing, even if none is to be shown.
@@ -153,7 +153,7 @@ fn problems(report: &Report, expects_replica: bool, max_lag: Duration) -> Vec<St
 
 /// Why the last attempt failed, unless the checkpoint was written after it.
 pub(super) fn last_failure(
-    reader: &mut Reader,
+    reader: &mut TopicReader,
     names: &Names,
     format: Format,
     checkpoint: &Checkpoint,
@@ -175,7 +175,7 @@ fn failure_since(
 
 /// The last `count` records that are not heartbeats, and the last that is one.
 fn recent_audits(
-    reader: &mut Reader,
+    reader: &mut TopicReader,
     topic: &str,
     format: Format,
     count: usize,

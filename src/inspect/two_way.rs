@@ -11,7 +11,7 @@ use crate::config::{Config, Direction, Side};
 use crate::cycle::two_way::delivery::Merger;
 use crate::cycle::two_way::delivery::change::{self, RowChange};
 use crate::cycle::two_way::ledger::{OpenPartner, on};
-use crate::delta::merge::Write;
+use crate::delta::merge::Merged;
 
 use crate::error::{Error, Kind, Result};
 use crate::observe::Observer;
@@ -104,10 +104,10 @@ impl Writes {
             for (change, decision) in changes.iter().zip(merger.preview(&changes)?) {
                 let Some(decision) = decision else { continue };
                 let (op, count) = match decision.write {
-                    Write::Nothing => (None, &mut 0),
-                    Write::Create(_) => (Some('c'), &mut self.creates),
-                    Write::Update(_) => (Some('u'), &mut self.updates),
-                    Write::Delete => (Some('d'), &mut self.deletes),
+                    Merged::Nothing => (None, &mut 0),
+                    Merged::Create(_) => (Some('c'), &mut self.creates),
+                    Merged::Update(_) => (Some('u'), &mut self.updates),
+                    Merged::Delete => (Some('d'), &mut self.deletes),
                 };
                 *count += 1;
                 let conflict = decision.conflict;

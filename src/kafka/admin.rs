@@ -7,7 +7,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::runtime::Runtime;
 
-use super::client::{KafkaClient, Settings};
+use super::client::{KafkaClient, KafkaSettings};
 use super::failure::ClientErrors;
 use super::metadata::MetadataClient;
 use super::policy;
@@ -49,7 +49,7 @@ pub(super) struct Admin {
 }
 
 impl Admin {
-    pub(super) fn new(settings: &Settings) -> Result<Self> {
+    pub(super) fn new(settings: &KafkaSettings) -> Result<Self> {
         Ok(Self {
             client: settings.create(&[], &[])?,
             runtime: crate::runtime::new()?,

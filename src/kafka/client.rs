@@ -41,14 +41,14 @@ const TOKEN_DEFAULTS: &Properties = &[
 type Properties<'a> = [(&'a str, &'a str)];
 
 #[derive(Clone)]
-pub(crate) struct Settings {
+pub(crate) struct KafkaSettings {
     config: Arc<Config>,
     pub(super) names: Names,
     /// How long a broker may be silent.
     pub(crate) timeout: Duration,
 }
 
-impl Settings {
+impl KafkaSettings {
     pub(crate) fn new(config: &Arc<Config>, timeout: Duration) -> Self {
         Self {
             config: config.clone(),
@@ -147,7 +147,7 @@ pub(super) struct KafkaClient<T> {
     /// First, so that it is dropped first.
     _lease: Option<Lease>,
     client: T,
-    pub(super) settings: Settings,
+    pub(super) settings: KafkaSettings,
     pub(super) errors: ClientErrors,
 }
 

@@ -6,17 +6,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::admin::Admin;
-use super::client::Settings;
-use super::log::{Log, Record, Span, TopicInfo, Topics, Visit, Written};
+use super::client::KafkaSettings;
+use super::log::{EndOffsets, Log, OnRecord, Record, Span, TopicInfo, Topics};
 use super::metadata::{End, MetadataClient};
 use super::publisher::Publisher;
-use super::reader::Reader;
+use super::reader::TopicReader;
 use super::topics::TopicSpec;
 use crate::error::{Kind, Result};
 
 pub(crate) struct Cluster {
-    settings: Settings,
-    reader: Reader,
+    settings: KafkaSettings,
+    reader: TopicReader,
     admin: Admin,
     /// Sees the topics as `read_committed` consumers do.
     stable: MetadataClient,
@@ -29,10 +29,10 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     /// Takes nothing until [`Log::fence`] is called.
-    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+    pub(crate) fn new(settings: &KafkaSettings) -> Result<Self> {
         Ok(Self {
             settings: settings.clone(),
-            reader: Reader::new(settings, End::Written)?,
+            reader: TopicReader::new(settings, End::Written)?,
             admin: Admin::new(settings)?,
             stable: MetadataClient::new(settings, End::Stable)?,
             publisher: None,
@@ -60,7 +60,7 @@ impl Topics for Cluster {
         self.reader.describe(topics)
     }
 
-    fn read(&mut self, spans: &[Span], visit: Visit) -> Result<()> {
+    fn read(&mut self, spans: &[Span], visit: OnRecord) -> Result<()> {
         self.reader.read(spans, visit)
     }
 }
@@ -103,7 +103,7 @@ impl Log for Cluster {
         self.publisher.as_ref().is_some_and(Publisher::is_due)
     }
 
-    fn flush(&mut self) -> Result<Written> {
+    fn flush(&mut self) -> Result<EndOffsets> {
         owned(&mut self.publisher)?.flush()
     }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 
-use super::client::{KafkaConsumer, Settings};
+use super::client::{KafkaConsumer, KafkaSettings};
 use crate::error::{Error, Result};
 use crate::stop;
 
@@ -49,7 +49,7 @@ pub(crate) struct Membership {
 impl Membership {
     /// A process that comes back as the same `instance` takes its old place at once, with no wait
     /// for a session to expire.
-    pub(crate) fn join(settings: &Settings, instance: &str) -> Result<Self> {
+    pub(crate) fn join(settings: &KafkaSettings, instance: &str) -> Result<Self> {
         let defaults = [
             ("session.timeout.ms", "10000"),
             ("heartbeat.interval.ms", "500"),

@@ -80,16 +80,16 @@ impl<'a> Record<'a> {
 }
 
 /// Takes a committed record and its offset.
-pub(crate) type Visit<'a> = &'a mut dyn FnMut(Record, i64) -> Result<()>;
+pub(crate) type OnRecord<'a> = &'a mut dyn FnMut(Record, i64) -> Result<()>;
 
 /// By topic and partition, the offset after the last record that a transaction has written.
-pub(crate) type Written = BTreeMap<(String, i32), i64>;
+pub(crate) type EndOffsets = BTreeMap<(String, i32), i64>;
 
 pub(crate) trait Topics {
     /// Topics that do not exist are left out.
     fn describe(&mut self, topics: &[&str]) -> Result<BTreeMap<String, TopicInfo>>;
     /// Reads every span to its end, or fails.
-    fn read(&mut self, spans: &[Span], visit: Visit) -> Result<()>;
+    fn read(&mut self, spans: &[Span], visit: OnRecord) -> Result<()>;
 
     /// Where a topic of one partition ends; 0 if it does not exist.
     fn end(&mut self, topic: &str) -> Result<i64> {
@@ -119,7 +119,7 @@ pub(crate) trait Log: Topics {
     /// Whether the transaction must be committed soon, to stay clear of the broker's timeout.
     fn is_due(&self) -> bool;
     /// Waits until the brokers have all that was sent.
-    fn flush(&mut self) -> Result<Written>;
+    fn flush(&mut self) -> Result<EndOffsets>;
     /// Commits, and waits until `read_committed` consumers can see the records.
     fn commit(&mut self) -> Result<()>;
     /// Gives the transactional id up. An open transaction is aborted if that is quick and safe.

@@ -9,10 +9,10 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::{KafkaConsumer, Settings, TICK};
+use super::client::{KafkaConsumer, KafkaSettings, TICK};
 use super::describe::{DescribeRequest, Descriptions, Inquiry, TopicOrGroup};
 use super::failure::{UNANSWERED, code_of, suggests_stale_metadata};
-use super::log::Written;
+use super::log::EndOffsets;
 use crate::error::{Error, Kind, Result};
 use crate::retry::{Attempt, Backoff, Retries, retry};
 use crate::stop;
@@ -46,7 +46,7 @@ pub(super) struct MetadataClient {
 }
 
 impl MetadataClient {
-    pub(super) fn new(settings: &Settings, end: End) -> Result<Self> {
+    pub(super) fn new(settings: &KafkaSettings, end: End) -> Result<Self> {
         let isolation = match end {
             End::Written => "read_uncommitted",
             End::Stable => "read_committed",
@@ -185,7 +185,7 @@ impl MetadataClient {
 
     /// Waits until every partition ends at or after what was written to it. A commit's markers are
     /// written after the commit is acknowledged, and a broker that is killed can lose them.
-    pub(super) fn await_ends(&self, written: &Written) -> Result<()> {
+    pub(super) fn await_ends(&self, written: &EndOffsets) -> Result<()> {
         let mut hidden = BTreeMap::new();
         for ((topic, partition), end) in written {
             hidden.insert((topic.as_str(), *partition), *end);

@@ -8,7 +8,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use tokio::runtime::Runtime;
 
-use super::client::{KafkaClient, Settings};
+use super::client::{KafkaClient, KafkaSettings};
 use super::failure::ClientErrors;
 use super::log::Record;
 use crate::error::Result;
@@ -19,7 +19,7 @@ pub(crate) struct PlainProducer {
 }
 
 impl PlainProducer {
-    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+    pub(crate) fn new(settings: &KafkaSettings) -> Result<Self> {
         let timeout = settings.timeout.as_millis().clamp(100, 3_600_000);
         let timeout = timeout.to_string();
         let fixed = [("message.timeout.ms", &*timeout), ("linger.ms", "0")];

@@ -15,7 +15,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::{ClientContext, Message};
 
 use super::batch::RecordBatch;
-use super::client::{KafkaClient, LOOK_UP, Settings};
+use super::client::{KafkaClient, KafkaSettings, LOOK_UP};
 use super::failure::ClientErrors;
 use super::log::Record;
 use super::topics;
@@ -94,7 +94,7 @@ pub(super) struct TransactionalProducer {
 
 impl TransactionalProducer {
     /// Starts to connect, and takes nothing yet.
-    pub(super) fn new(settings: &Settings) -> Result<Self> {
+    pub(super) fn new(settings: &KafkaSettings) -> Result<Self> {
         let max_bytes = topics::max_bytes(settings.config()).to_string();
         let batch_bytes = BATCH_BYTES.to_string();
         let mut defaults = vec![

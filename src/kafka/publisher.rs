@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::client::Settings;
-use super::log::{Record, Written};
+use super::client::KafkaSettings;
+use super::log::{EndOffsets, Record};
 use super::producer::{BATCH_BYTES, RECORD_BYTES, TransactionalProducer};
 use crate::error::{Kind, Result};
 use crate::failpoint;
@@ -60,7 +60,7 @@ pub(super) struct Publisher {
 
 impl Publisher {
     /// Starts to connect, and takes nothing yet.
-    pub(super) fn new(settings: &Settings) -> Result<Self> {
+    pub(super) fn new(settings: &KafkaSettings) -> Result<Self> {
         let properties = &settings.config().kafka.properties;
         let timeout = properties.get("transaction.timeout.ms");
         let timeout = timeout.and_then(|limit| limit.expose().parse().ok());
@@ -175,9 +175,9 @@ impl Publisher {
         self.open.as_ref().is_some_and(|open| open.is_due)
     }
 
-    pub(super) fn flush(&mut self) -> Result<Written> {
+    pub(super) fn flush(&mut self) -> Result<EndOffsets> {
         let ends = self.producer.flush()?;
-        let mut written = Written::new();
+        let mut written = EndOffsets::new();
         for (topic, slots) in self.open.iter().flat_map(|open| &open.slots) {
             for (slot, partition) in slots.iter().zip(0..) {
                 if let Some(slot) = slot {
@@ -189,7 +189,7 @@ impl Publisher {
     }
 
     /// Returns what was committed. Consumers may not see it yet.
-    pub(super) fn commit(&mut self) -> Result<Written> {
+    pub(super) fn commit(&mut self) -> Result<EndOffsets> {
         let written = self.flush()?;
         failpoint::pass("before-commit");
         self.producer.commit()?;

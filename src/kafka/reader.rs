@@ -12,10 +12,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset};
 
-use super::client::{KafkaConsumer, LOOK_UP, Settings, TICK};
+use super::client::{KafkaConsumer, KafkaSettings, LOOK_UP, TICK};
 use super::describe::TopicOrGroup;
 use super::failure::{code_of, suggests_stale_metadata};
-use super::log::{Record, Span, TopicInfo, Topics, Visit};
+use super::log::{OnRecord, Record, Span, TopicInfo, Topics};
 pub(crate) use super::metadata::End;
 use super::metadata::{MetadataClient, TopicPartition, offset_list, open_transaction};
 use crate::config::Config;
@@ -28,13 +28,13 @@ const PARTITIONS_AT_ONCE: usize = 256;
 const FETCH_MEMORY: usize = 64 << 20;
 const MAX_FETCH_BYTES: usize = 2 << 20;
 
-pub(crate) struct Reader {
+pub(crate) struct TopicReader {
     pub(super) metadata: MetadataClient,
     consumer: KafkaConsumer,
 }
 
-impl Reader {
-    pub(crate) fn new(settings: &Settings, end: End) -> Result<Self> {
+impl TopicReader {
+    pub(crate) fn new(settings: &KafkaSettings, end: End) -> Result<Self> {
         let fetch_bytes = fetch_bytes(settings.config()).to_string();
         let defaults = [
             ("fetch.wait.max.ms", "20"),
@@ -82,7 +82,7 @@ impl Reader {
     }
 
     /// Visits the next record of what is being followed, if one comes soon.
-    pub(crate) fn visit_next(&self, visit: Visit) -> Result<()> {
+    pub(crate) fn visit_next(&self, visit: OnRecord) -> Result<()> {
         match self.poll(TICK)? {
             Polled::Record(message) => show(&message, visit),
             Polled::PartitionEnd | Polled::Nothing => Ok(()),
@@ -102,7 +102,7 @@ impl Reader {
         }
     }
 
-    fn read_followed(&self, mut unread: Unread, visit: Visit) -> Result<()> {
+    fn read_followed(&self, mut unread: Unread, visit: OnRecord) -> Result<()> {
         // A partition's end is a cue to look at the positions. One look serves a burst of ends.
         let mut cued_at = None::<Instant>;
         let mut idle_since = None;
@@ -180,7 +180,7 @@ impl Reader {
 }
 
 #[inline]
-fn show(message: &BorrowedMessage, visit: Visit) -> Result<()> {
+fn show(message: &BorrowedMessage, visit: OnRecord) -> Result<()> {
     let mut headers = Vec::new();
     for header in message.headers().into_iter().flat_map(Headers::iter) {
         headers.push((header.key, header.value.unwrap_or_default()));
@@ -241,7 +241,7 @@ impl<'a> Unread<'a> {
     }
 }
 
-impl Topics for Reader {
+impl Topics for TopicReader {
     fn describe(&mut self, topics: &[&str]) -> Result<BTreeMap<String, TopicInfo>> {
         let found = self.metadata.find(topics)?;
         let mut partitions = Vec::new();
@@ -257,7 +257,7 @@ impl Topics for Reader {
         Ok(topics)
     }
 
-    fn read(&mut self, spans: &[Span], visit: Visit) -> Result<()> {
+    fn read(&mut self, spans: &[Span], visit: OnRecord) -> Result<()> {
         let wanted = Vec::from_iter(spans.iter().filter(|span| !span.offsets.is_empty()));
         for spans in wanted.chunks(PARTITIONS_AT_ONCE) {
             let mut unread = Unread(BTreeMap::new());

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::admin::{Admin, Creation, CreationMode};
-use super::client::{Settings, TICK};
+use super::client::{KafkaSettings, TICK};
 use super::describe::{Inquiry, TopicOrGroup};
 use super::metadata::{End, MetadataClient};
 use super::topics::{TopicSettings, TopicSpec};
@@ -64,14 +64,14 @@ impl Presence {
     }
 }
 
-pub(crate) struct Survey {
+pub(crate) struct KafkaSurvey {
     metadata: MetadataClient,
     admin: Admin,
     group: String,
 }
 
-impl Survey {
-    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+impl KafkaSurvey {
+    pub(crate) fn new(settings: &KafkaSettings) -> Result<Self> {
         Ok(Self {
             metadata: MetadataClient::new(settings, End::Stable)?,
             admin: Admin::new(settings)?,

@@ -23,7 +23,7 @@ use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, Slice};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::delta::diff::{Published, Scan};
+use crate::delta::diff::{MirrorRows, MirrorScan};
 use crate::delta::digest::Digest;
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
@@ -172,8 +172,8 @@ impl Mirror {
     }
 
     /// One table's rows, which add up to `digest`.
-    pub(crate) fn rows(&self, prefix: RowPrefix, digest: Digest) -> Rows<'_> {
-        Rows {
+    pub(crate) fn rows(&self, prefix: RowPrefix, digest: Digest) -> TableRows<'_> {
+        TableRows {
             mirror: self,
             prefix,
             digest,
@@ -224,7 +224,7 @@ fn failure(cause: fjall::Error) -> Error {
     }
 }
 
-pub(crate) struct Rows<'a> {
+pub(crate) struct TableRows<'a> {
     mirror: &'a Mirror,
     prefix: RowPrefix,
     digest: Digest,
@@ -242,7 +242,7 @@ impl Deref for StoredBytes {
     }
 }
 
-impl Published for Rows<'_> {
+impl MirrorRows for TableRows<'_> {
     type Bytes = StoredBytes;
 
     fn digest(&self) -> Digest {
@@ -254,7 +254,7 @@ impl Published for Rows<'_> {
         Ok(entry.map(|entry| StoredBytes(entry, 0)))
     }
 
-    fn scan_from(&self, key: &[u8]) -> Scan<StoredBytes> {
+    fn scan_from(&self, key: &[u8]) -> MirrorScan<StoredBytes> {
         let (_, end) = fjall::util::prefix_to_range(&self.prefix.0);
         let start = Bound::Included(Slice::from([&self.prefix.0, key].concat()));
         Box::new(self.mirror.keyspace.range((start, end)).map(|pair| {

@@ -14,7 +14,7 @@ use super::lag::Lag;
 use super::{Phase, Status};
 
 /// What stays the same for the life of the process.
-pub(crate) struct Replica {
+pub(crate) struct Process {
     connector: String,
     started_ms: i64,
     pub(super) service: Service,
@@ -26,7 +26,7 @@ pub(crate) enum Service {
     Apply,
 }
 
-impl Replica {
+impl Process {
     pub(crate) fn starting(connector: &str, service: Service) -> Self {
         Self {
             connector: connector.to_owned(),
@@ -68,7 +68,7 @@ pub(super) struct Health {
 }
 
 impl Health {
-    pub(super) fn of(replica: &Replica, status: Status, rows: u64, now: Instant) -> Self {
+    pub(super) fn of(replica: &Process, status: Status, rows: u64, now: Instant) -> Self {
         let cause = why_not_ready(&status);
         Self {
             connector: replica.connector.clone(),
@@ -116,7 +116,7 @@ mod tests {
     use crate::observe::{Observer, now};
 
     fn health(observer: &Observer) -> Health {
-        let replica = Replica::starting("shop", Service::Run);
+        let replica = Process::starting("shop", Service::Run);
         Health::of(&replica, observer.status(), 0, Instant::now())
     }
 

@@ -14,12 +14,12 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 
-use super::health::{Health, Replica, ReplicaRole, Service};
+use super::health::{Health, Process, ReplicaRole, Service};
 use super::{Observer, metrics};
 use crate::error::{Kind, Result};
 
 struct Pages {
-    replica: Replica,
+    replica: Process,
     observer: Arc<Observer>,
 }
 
@@ -35,7 +35,7 @@ impl Pages {
 }
 
 /// Answers on a thread of its own until the process ends.
-pub(crate) fn serve(address: SocketAddr, replica: Replica, observer: Arc<Observer>) -> Result<()> {
+pub(crate) fn serve(address: SocketAddr, replica: Process, observer: Arc<Observer>) -> Result<()> {
     let setting = if replica.service == Service::Run {
         "http.listen"
     } else {

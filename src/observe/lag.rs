@@ -14,14 +14,14 @@ pub(crate) type Lags = BTreeMap<String, Lag>;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Lag {
     pub(crate) table: String,
-    pub(crate) reason: Reason,
+    pub(crate) reason: LagReason,
     pub(crate) cause: String,
     pub(crate) since_ms: i64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Reason {
+pub(crate) enum LagReason {
     /// The table cannot be planned, read or registered.
     Held,
     /// An operator has paused the table.
@@ -32,7 +32,7 @@ pub(crate) enum Reason {
     Loading,
 }
 
-impl Reason {
+impl LagReason {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Held => "held",

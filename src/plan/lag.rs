@@ -11,7 +11,7 @@ use super::choice::Chosen;
 use super::references::by_relation;
 use crate::config::TableName;
 use crate::delta::reference::Fields;
-use crate::observe::lag::{Lags, Reason};
+use crate::observe::lag::{LagReason, Lags};
 
 /// Fields of a table that goes on, which the published rows of a lagging one may point at.
 #[derive(Debug)]
@@ -62,7 +62,7 @@ pub(super) fn spread(lags: &Lags, chosen: &[Chosen], referrals: &[Referral]) -> 
         for detail in details.remove(&header).unwrap_or_default() {
             if !lagging.contains_key(&detail) {
                 let cause = format!("it refers to {header}, which lags");
-                lagging.extend([Reason::Waiting.for_table(&detail, cause)]);
+                lagging.extend([LagReason::Waiting.for_table(&detail, cause)]);
                 unvisited.push(detail);
             }
         }

@@ -32,7 +32,7 @@ use crate::config::{Config, OnTableError, TableConfig, TableName};
 use crate::delta::order;
 use crate::delta::reference::{Constraints, Fields, Reference, Unique};
 use crate::error::{Error, Kind, Result};
-use crate::observe::lag::{Lags, Reason};
+use crate::observe::lag::{LagReason, Lags};
 use assemble::Assembler;
 use catalog::Catalog;
 pub(crate) use column::Column;
@@ -116,7 +116,7 @@ impl Plan {
             {
                 for error in errors {
                     for table in &error.tables {
-                        let (label, lag) = Reason::Held.for_table(table, error);
+                        let (label, lag) = LagReason::Held.for_table(table, error);
                         lags.entry(label).or_insert(lag);
                     }
                 }

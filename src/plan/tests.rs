@@ -85,7 +85,7 @@ fn plan(sections: &str, alter: fn(&mut Relation)) -> (Plan, Result<Plan>) {
     (Plan::new(&config, &entries, &catalog), around)
 }
 
-fn reasons(plan: Result<Plan>) -> Vec<Reason> {
+fn reasons(plan: Result<Plan>) -> Vec<LagReason> {
     plan.unwrap().lagging.values().map(|it| it.reason).collect()
 }
 
@@ -108,12 +108,12 @@ fn a_detail_waits_for_a_refused_header_and_is_not_blamed() {
          table = 'a' }] }]";
     let (plan, around) = plan(sections, |a| a.unique.clear());
     assert_eq!(plan.problems.errors.len(), 1, "{:?}", plan.problems);
-    assert_eq!(reasons(around), [Reason::Held, Reason::Waiting]);
+    assert_eq!(reasons(around), [LagReason::Held, LagReason::Waiting]);
 }
 
 #[test]
 fn a_wrong_pattern_is_held_though_a_standby_lacks_one_of_its_tables() {
     let sections = "table = [{ name = '*', exclude = ['typo'] }]";
     let (_, around) = plan(sections, |a| a.storage.is_absent = true);
-    assert_eq!(reasons(around), [Reason::Held]);
+    assert_eq!(reasons(around), [LagReason::Held]);
 }

@@ -9,7 +9,7 @@ use super::UNKNOWN_KEYS;
 use super::keys::Keys;
 use super::schemas::Schemas;
 use crate::checkpoint::Checkpoint;
-use crate::delta::diff::Published;
+use crate::delta::diff::MirrorRows;
 use crate::delta::digest::MirrorEntry;
 use crate::delta::sort::Sorter;
 use crate::error::{Error, Result};

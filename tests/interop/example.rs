@@ -22,14 +22,27 @@ pub fn project(path: &str) -> PathBuf {
 
 /// An example's class path or Python, fetched on first use.
 pub fn tools(example: &str) -> String {
-    let output = Command::new(project("tests/interop/tools.sh")).arg(example).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = Command::new(project("tests/interop/tools.sh"))
+        .arg(example)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap().trim_end().into()
 }
 
 pub fn java(example: &str) -> Command {
     let mut java = Command::new("java");
-    java.args(["-Xmx1g", "-XX:TieredStopAtLevel=1", "-Duser.timezone=UTC", "-cp", &tools(example)]);
+    java.args([
+        "-Xmx1g",
+        "-XX:TieredStopAtLevel=1",
+        "-Duser.timezone=UTC",
+        "-cp",
+        &tools(example),
+    ]);
     java
 }
 
@@ -54,20 +67,34 @@ pub struct Reader {
 
 impl Reader {
     pub fn of(rig: &Rig, command: &mut Command) -> Self {
-        let servers = [("KAFKA_BROKERS", &rig.servers.kafka), ("REGISTRY_URL", &rig.servers.registry)];
+        let servers = [
+            ("KAFKA_BROKERS", &rig.servers.kafka),
+            ("REGISTRY_URL", &rig.servers.registry),
+        ];
         Self::start(command.envs(servers).current_dir(rig.path("")))
     }
 
     pub fn start(command: &mut Command) -> Self {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let append = |file: &NamedTempFile| File::options().append(true).open(file).unwrap();
-        command.env("LC_ALL", "C.UTF-8").stdin(Stdio::null()).stdout(append(&stdout)).stderr(append(&stderr));
-        Self { child: command.spawn().unwrap(), stdout, stderr }
+        command
+            .env("LC_ALL", "C.UTF-8")
+            .stdin(Stdio::null())
+            .stdout(append(&stdout))
+            .stderr(append(&stderr));
+        Self {
+            child: command.spawn().unwrap(),
+            stdout,
+            stderr,
+        }
     }
 
     pub fn lines(&self) -> Vec<String> {
         let text = fs::read_to_string(&self.stdout).unwrap();
-        text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).map(String::from).collect()
+        text.split_inclusive('\n')
+            .filter_map(|line| line.strip_suffix('\n'))
+            .map(String::from)
+            .collect()
     }
 
     pub fn log(&self) -> String {
@@ -102,7 +129,11 @@ impl Drop for Reader {
             self.child.wait().unwrap();
         }
         if thread::panicking() {
-            eprintln!("--- the reader's output\n{}\n--- its log\n{}", self.lines().join("\n"), self.log());
+            eprintln!(
+                "--- the reader's output\n{}\n--- its log\n{}",
+                self.lines().join("\n"),
+                self.log()
+            );
         }
     }
 }

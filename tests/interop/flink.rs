@@ -6,9 +6,17 @@ use crate::example::{Reader, changed_shop, java, project};
 fn assert_changelog(format: &str, settings: &str) {
     let rig = changed_shop(&format!("format = '{format}'\n{settings}"));
     let topic = rig.topic("public.orders");
-    assert!(rig.records(&topic)[3].value.is_null(), "there is a tombstone for Flink to step over");
-    let reader =
-        Reader::of(&rig, java("flink").arg(project("examples/flink/Orders.java")).args([&topic, format])).finish(0);
+    assert!(
+        rig.records(&topic)[3].value.is_null(),
+        "there is a tombstone for Flink to step over"
+    );
+    let reader = Reader::of(
+        &rig,
+        java("flink")
+            .arg(project("examples/flink/Orders.java"))
+            .args([&topic, format]),
+    )
+    .finish(0);
     let changelog = [
         "+I[1, 1, new, 42.50, 2031-05-20, 2031-05-06T07:08:09.123]",
         "+I[2, 2, new, -1.50, null, null]",

@@ -31,18 +31,28 @@ const TABLES: [&str; 6] = [
 
 fn consumer(rig: &Rig, options: &[&str]) -> Reader {
     let script = project("examples/python/consumer.py");
-    Reader::of(rig, Command::new(tools("python")).arg(script).arg(&rig.name).args(options))
+    Reader::of(
+        rig,
+        Command::new(tools("python"))
+            .arg(script)
+            .arg(&rig.name)
+            .args(options),
+    )
 }
 
 #[test]
 fn cycles_are_applied_in_order_across_topics_and_partitions() {
     let rig = changed_shop("kafka.partitions = 3");
-    assert_eq!(consumer(&rig, &["--once"]).finish(0).lines(), [&LOAD[..], &CHANGED, &TABLES].concat());
+    assert_eq!(
+        consumer(&rig, &["--once"]).finish(0).lines(),
+        [&LOAD[..], &CHANGED, &TABLES].concat()
+    );
 }
 
 #[test]
 fn a_stream_reads_the_same() {
-    let rig = changed_shop("stream = [{ topic = '{name}.sales', tables = ['customers', 'orders'] }]");
+    let rig =
+        changed_shop("stream = [{ topic = '{name}.sales', tables = ['customers', 'orders'] }]");
     let reader = consumer(&rig, &["--once"]).finish(0);
     assert_eq!(reader.lines(), [&LOAD[..], &CHANGED, &TABLES].concat());
     assert_eq!(reader.log().matches("skipping the tombstone").count(), 2);
@@ -56,10 +66,16 @@ fn an_interrupted_cycle_is_held_back_until_it_is_whole() {
     rig.crash_at("after-commit");
     assert_eq!(rig.events().len(), 4 + 2);
     let lines = consumer(&rig, &["--once"]).finish(0).lines();
-    assert_eq!(lines[..=LOAD.len()], [&LOAD[..], &["public.customers"]].concat());
+    assert_eq!(
+        lines[..=LOAD.len()],
+        [&LOAD[..], &["public.customers"]].concat()
+    );
 
     rig.run_once();
-    assert_eq!(consumer(&rig, &["--once"]).finish(0).lines(), [&LOAD[..], &CHANGED, &TABLES].concat());
+    assert_eq!(
+        consumer(&rig, &["--once"]).finish(0).lines(),
+        [&LOAD[..], &CHANGED, &TABLES].concat()
+    );
 }
 
 #[test]
@@ -71,14 +87,22 @@ fn a_table_that_appears_later_is_followed() {
     rig.execute("CREATE TABLE couriers (id int PRIMARY KEY); INSERT INTO couriers VALUES (9)");
     rig.run_once();
     reader.wait_until(|reader| reader.lines().len() >= LOAD.len() + 2);
-    assert_eq!(reader.lines(), [&LOAD[..], &["cycle 2:5", r#"  r public.couriers {"id": 9}"#]].concat());
+    assert_eq!(
+        reader.lines(),
+        [
+            &LOAD[..],
+            &["cycle 2:5", r#"  r public.couriers {"id": 9}"#]
+        ]
+        .concat()
+    );
 }
 
 #[test]
 fn a_start_after_the_first_cycle_has_expired_is_refused() {
     let rig = changed_shop("");
     let markers = rig.topic("transaction");
-    rig.kafka.delete_records_before(&markers, rig.records(&markers)[2].offset);
+    rig.kafka
+        .delete_records_before(&markers, rig.records(&markers)[2].offset);
     let reader = consumer(&rig, &["--once"]).finish(1);
     assert!(reader.log().contains("cycles before 2:5 are gone"));
     assert_eq!(reader.lines(), [""; 0]);

@@ -8,19 +8,42 @@ use crate::example::{Reader, project, tools};
 use crate::rig::{Kafka, Servers};
 
 fn recipe() -> Command {
-    let binaries = Path::new(env!("CARGO_BIN_EXE_strandline")).parent().unwrap();
+    let binaries = Path::new(env!("CARGO_BIN_EXE_strandline"))
+        .parent()
+        .unwrap();
     let mut command = Command::new(project("scripts/servers.sh"));
     command
-        .args(["with", &tools("testing"), "-B", "-m", "pytest", "-p", "no:cacheprovider"])
+        .args([
+            "with",
+            &tools("testing"),
+            "-B",
+            "-m",
+            "pytest",
+            "-p",
+            "no:cacheprovider",
+        ])
         .arg(project("examples/testing"))
-        .env("PATH", format!("{}:{}", binaries.display(), env::var("PATH").unwrap()));
+        .env(
+            "PATH",
+            format!("{}:{}", binaries.display(), env::var("PATH").unwrap()),
+        );
     command
 }
 
 #[test]
 fn the_recipe_leaves_no_topic() {
-    assert!(Reader::start(&mut recipe()).finish(0).lines().last().unwrap().contains(" 3 passed in "));
-    let left = Kafka::new(&Servers::from_env().kafka).topics().into_keys().find(|topic| topic.starts_with("test_"));
+    assert!(
+        Reader::start(&mut recipe())
+            .finish(0)
+            .lines()
+            .last()
+            .unwrap()
+            .contains(" 3 passed in ")
+    );
+    let left = Kafka::new(&Servers::from_env().kafka)
+        .topics()
+        .into_keys()
+        .find(|topic| topic.starts_with("test_"));
     assert_eq!(left, None);
 }
 

@@ -55,18 +55,51 @@ fn a_configuration_that_does_not_fit_the_catalog_is_status_2() {
         ("name = 'heap'", &["public.heap", "key"]),
         ("name = 'labels'", &["public.labels", "key"]),
         ("name = 'parcel', key = ['nr']", &["public.parcel", "nr"]),
-        ("name = 'parcel', columns = ['nr']", &["public.parcel", "nr"]),
-        ("name = 'parcel', exclude = ['nr']", &["public.parcel", "nr"]),
-        ("name = 'parcel', exclude = ['id']", &["public.parcel", "id", "key"]),
+        (
+            "name = 'parcel', columns = ['nr']",
+            &["public.parcel", "nr"],
+        ),
+        (
+            "name = 'parcel', exclude = ['nr']",
+            &["public.parcel", "nr"],
+        ),
+        (
+            "name = 'parcel', exclude = ['id']",
+            &["public.parcel", "id", "key"],
+        ),
         ("name = 'parcel', ignore = ['nr']", &["public.parcel", "nr"]),
-        ("name = 'parcel', as_text = ['nr']", &["public.parcel", "nr"]),
-        ("name = 'parcel', where = 'nr > 0'", &["public.parcel", "nr"]),
-        ("name = 'parcel', method = 'timestamp', modified = 'nr'", &["public.parcel", "nr"]),
-        ("name = 'parcel', method = 'timestamp', modified = 'note'", &["note", "timestamp"]),
-        ("name = 'parcel', method = 'timestamp', modified = 'id'", &["id", "modified_unit"]),
-        ("name = 'parcel', method = 'flag', flag = { column = 'nr', pending = 0, done = 1 }", &["nr"]),
-        ("name = 'parcel', method = 'outbox', order_by = 'id'", &["public.parcel", "aggregate"]),
-        ("name = 'report', query = 'SELECT id FROM gone', key = ['id']", &["report", "gone"]),
+        (
+            "name = 'parcel', as_text = ['nr']",
+            &["public.parcel", "nr"],
+        ),
+        (
+            "name = 'parcel', where = 'nr > 0'",
+            &["public.parcel", "nr"],
+        ),
+        (
+            "name = 'parcel', method = 'timestamp', modified = 'nr'",
+            &["public.parcel", "nr"],
+        ),
+        (
+            "name = 'parcel', method = 'timestamp', modified = 'note'",
+            &["note", "timestamp"],
+        ),
+        (
+            "name = 'parcel', method = 'timestamp', modified = 'id'",
+            &["id", "modified_unit"],
+        ),
+        (
+            "name = 'parcel', method = 'flag', flag = { column = 'nr', pending = 0, done = 1 }",
+            &["nr"],
+        ),
+        (
+            "name = 'parcel', method = 'outbox', order_by = 'id'",
+            &["public.parcel", "aggregate"],
+        ),
+        (
+            "name = 'report', query = 'SELECT id FROM gone', key = ['id']",
+            &["report", "gone"],
+        ),
     ];
     for (entry, facts) in cases {
         rig.set_tables(&format!("{{ {entry} }}"));
@@ -77,8 +110,9 @@ fn a_configuration_that_does_not_fit_the_catalog_is_status_2() {
 
 #[test]
 fn a_missing_privilege_is_status_1_and_no_table_is_published() {
-    let rig =
-        Rig::new(&format!("{PARCEL} CREATE TABLE salary (id int PRIMARY KEY); REVOKE SELECT ON salary FROM {{name}}"));
+    let rig = Rig::new(&format!(
+        "{PARCEL} CREATE TABLE salary (id int PRIMARY KEY); REVOKE SELECT ON salary FROM {{name}}"
+    ));
     rig.run_gives_up(&["public.salary", "GRANT SELECT"]);
     assert!(rig.events().is_empty());
 }
@@ -89,11 +123,21 @@ fn an_unreachable_server_is_status_1_and_no_secret_is_shown() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = silent.local_addr().unwrap().to_string();
     for (setting, server) in [
-        (format!("source.url = 'postgres://reader:hunter2@{address}/shop'"), "PostgreSQL"),
+        (
+            format!("source.url = 'postgres://reader:hunter2@{address}/shop'"),
+            "PostgreSQL",
+        ),
         (format!("kafka.brokers = '{address}'"), "Kafka"),
-        (format!("registry = {{ url = 'http://{address}', username = 'u', password = 'hunter2' }}"), "registry"),
+        (
+            format!(
+                "registry = {{ url = 'http://{address}', username = 'u', password = 'hunter2' }}"
+            ),
+            "registry",
+        ),
     ] {
-        let outcome = Rig::new(PARCEL).with(&setting).run_gives_up(&[server, &address]);
+        let outcome = Rig::new(PARCEL)
+            .with(&setting)
+            .run_gives_up(&[server, &address]);
         assert!(!format!("{outcome:?}").contains("hunter2"), "{outcome:?}");
     }
 }

@@ -18,19 +18,38 @@ fn the_developers_own_project_is_left_alone_and_an_engine_elsewhere_is_named() {
 
     let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers.sh"))
         .args(["with", "true"])
-        .env("PATH", format!("{}:{}", directory.path().display(), std::env::var("PATH").unwrap()))
+        .env(
+            "PATH",
+            format!(
+                "{}:{}",
+                directory.path().display(),
+                std::env::var("PATH").unwrap()
+            ),
+        )
         .env("STRANDLINE_TEST_SERVERS", "compose")
         .env_remove("STRANDLINE_TEST_KAFKA")
-        .envs([("COMPOSE_PROJECT_NAME", "precious"), ("KAFKA_PORT", "theirs")])
+        .envs([
+            ("COMPOSE_PROJECT_NAME", "precious"),
+            ("KAFKA_PORT", "theirs"),
+        ])
         .output()
         .unwrap();
 
     let log = String::from_utf8_lossy(&output.stderr);
-    assert!(!output.status.success() && log.contains("STRANDLINE_TEST_SERVERS=native"), "{log}");
+    assert!(
+        !output.status.success() && log.contains("STRANDLINE_TEST_SERVERS=native"),
+        "{log}"
+    );
     let calls = fs::read_to_string(docker.with_extension("calls")).unwrap();
-    assert!(calls.contains(" up ") && calls.contains(" down --volumes"), "{calls}");
+    assert!(
+        calls.contains(" up ") && calls.contains(" down --volumes"),
+        "{calls}"
+    );
     for call in calls.lines() {
         assert!(call.contains("--project-name strandline-test-"), "{call}");
-        assert!(!call.contains("precious") && !call.contains("theirs"), "{call}");
+        assert!(
+            !call.contains("precious") && !call.contains("theirs"),
+            "{call}"
+        );
     }
 }

@@ -12,7 +12,9 @@ fn configured_by_sql() -> Rig {
 
 fn set_row(rig: &Rig, name: &str, settings: &str) {
     let (name, settings) = (literal(name), literal(settings));
-    rig.execute(&format!("DELETE FROM cdc.tables; INSERT INTO cdc.tables VALUES ({name}, true, {settings})"));
+    rig.execute(&format!(
+        "DELETE FROM cdc.tables; INSERT INTO cdc.tables VALUES ({name}, true, {settings})"
+    ));
 }
 
 #[test]
@@ -22,8 +24,14 @@ fn tables_are_added_changed_and_disabled_while_running() {
     for (sql, events) in [
         ("SELECT", 0),
         ("INSERT INTO cdc.tables VALUES ('parcel', true, NULL)", 3),
-        (r#"UPDATE cdc.tables SET settings = '{"where": "id > 1"}'"#, 4),
-        ("UPDATE cdc.tables SET enabled = false; DELETE FROM parcel WHERE id = 2", 4),
+        (
+            r#"UPDATE cdc.tables SET settings = '{"where": "id > 1"}'"#,
+            4,
+        ),
+        (
+            "UPDATE cdc.tables SET enabled = false; DELETE FROM parcel WHERE id = 2",
+            4,
+        ),
         ("UPDATE cdc.tables SET enabled = true", 5),
     ] {
         rig.execute(sql);
@@ -60,20 +68,37 @@ fn a_row_can_neither_write_nor_read_the_environment_nor_take_a_private_topic() {
         r#"{"topic": "{name}.state"}"#,
     ] {
         set_row(&rig, "parcel", settings);
-        let outcome = rig.command(&["run", "--once", "--timeout", "1s"]).says(&["parcel"]);
+        let outcome = rig
+            .command(&["run", "--once", "--timeout", "1s"])
+            .says(&["parcel"]);
         assert!(!outcome.status.success(), "{settings}");
         assert_eq!(rig.value("SELECT count(*) FROM parcel"), "3", "{settings}");
     }
 
-    set_row(&rig, "echo", r#"{"key": ["id"], "query": "SELECT '${PRIVATE}' AS id"}"#);
-    rig.launch_once().env("PRIVATE", "secret").spawn().finish().succeeds();
+    set_row(
+        &rig,
+        "echo",
+        r#"{"key": ["id"], "query": "SELECT '${PRIVATE}' AS id"}"#,
+    );
+    rig.launch_once()
+        .env("PRIVATE", "secret")
+        .spawn()
+        .finish()
+        .succeeds();
     assert_eq!(rig.history(), ["r echo ${PRIVATE}"]);
 }
 
 #[test]
 fn a_row_cannot_undo_the_files_masking() {
-    let rig = configured_by_sql().with_tables("{ name = 'parcel', exclude = ['note'] }").loaded();
+    let rig = configured_by_sql()
+        .with_tables("{ name = 'parcel', exclude = ['note'] }")
+        .loaded();
     set_row(&rig, "parcel", "{}");
-    rig.command(&["run", "--once", "--timeout", "1s"]).says(&["cdc.tables", "parcel"]);
-    assert!(rig.events().iter().all(|event| event.after().get("note").is_none()));
+    rig.command(&["run", "--once", "--timeout", "1s"])
+        .says(&["cdc.tables", "parcel"]);
+    assert!(
+        rig.events()
+            .iter()
+            .all(|event| event.after().get("note").is_none())
+    );
 }

@@ -27,7 +27,9 @@ fn crates() -> Rig {
 
 fn gated() -> Rig {
     let views = ["a", "b", "c"].map(|view| format!("{{ name = '{view}', key = ['id'] }}"));
-    Rig::new(GATED).with("source.connections = 3").with_tables(&views.join(", "))
+    Rig::new(GATED)
+        .with("source.connections = 3")
+        .with_tables(&views.join(", "))
 }
 
 #[test]
@@ -77,7 +79,13 @@ fn a_role_with_one_connection_is_told_and_served() {
     let rig = crates();
     rig.execute("ALTER ROLE {name} CONNECTION LIMIT 1");
     let audit = rig.run_once();
-    assert!(audit.log.contains("source.connections = 3, but one is used"), "{}", audit.log);
+    assert!(
+        audit
+            .log
+            .contains("source.connections = 3, but one is used"),
+        "{}",
+        audit.log
+    );
     assert_eq!(rig.verify().len(), 1000);
 }
 

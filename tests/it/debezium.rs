@@ -38,7 +38,10 @@ fn bits(length: &str) -> Value {
 }
 
 fn size() -> Value {
-    with_parameters(named("string", "data.Enum"), json!({"allowed": "small,large"}))
+    with_parameters(
+        named("string", "data.Enum"),
+        json!({"allowed": "small,large"}),
+    )
 }
 
 fn connect(wire: &str, class: &str, logical: &str) -> Value {
@@ -47,7 +50,10 @@ fn connect(wire: &str, class: &str, logical: &str) -> Value {
 }
 
 fn decimal(digits: Option<u32>, scale: u32) -> Value {
-    let mut avro = with_parameters(connect("bytes", "Decimal", "decimal"), json!({"scale": scale.to_string()}));
+    let mut avro = with_parameters(
+        connect("bytes", "Decimal", "decimal"),
+        json!({"scale": scale.to_string()}),
+    );
     (avro["precision"], avro["scale"]) = (json!(digits.unwrap_or(64)), json!(scale));
     if let Some(digits) = digits {
         avro["connect.parameters"]["connect.decimal.precision"] = json!(digits.to_string());
@@ -63,21 +69,38 @@ fn array(item: impl Into<Value>) -> Value {
 #[track_caller]
 fn assert_published(settings: &[&str], cases: &[Case]) {
     let rig = Rig::new(TYPES).with(&settings.join("\n"));
-    rig.execute("CREATE TABLE sample (id int PRIMARY KEY); INSERT INTO sample SELECT generate_series(0, 9)");
+    rig.execute(
+        "CREATE TABLE sample (id int PRIMARY KEY); INSERT INTO sample SELECT generate_series(0, 9)",
+    );
     for (column, (sql, _, samples)) in cases.iter().enumerate() {
         rig.execute(&format!("ALTER TABLE sample ADD c{column} {sql}"));
         for ((input, _), id) in samples.iter().zip(1..) {
-            rig.execute(&format!("UPDATE sample SET c{column} = {} WHERE id = {id}", literal(input)));
+            rig.execute(&format!(
+                "UPDATE sample SET c{column} = {} WHERE id = {id}",
+                literal(input)
+            ));
         }
     }
     rig.run_once();
 
     let (events, fields) = (rig.events(), row_fields(&rig, "sample"));
     for (column, (sql, avro, samples)) in cases.iter().enumerate() {
-        assert_eq!(fields[column + 1]["type"], json!(["null", avro]), "the type of {sql}");
+        assert_eq!(
+            fields[column + 1]["type"],
+            json!(["null", avro]),
+            "the type of {sql}"
+        );
         for ((input, published), id) in [("NULL", Value::Null)].iter().chain(samples).zip(0..) {
-            let row = events.iter().map(|event| event.after()).find(|row| row["id"] == id).unwrap();
-            assert_eq!(row.get(format!("c{column}")), Some(published), "{input} as {sql}");
+            let row = events
+                .iter()
+                .map(|event| event.after())
+                .find(|row| row["id"] == id)
+                .unwrap();
+            assert_eq!(
+                row.get(format!("c{column}")),
+                Some(published),
+                "{input} as {sql}"
+            );
         }
     }
     rig.remove_state_dir();
@@ -85,7 +108,9 @@ fn assert_published(settings: &[&str], cases: &[Case]) {
 }
 
 fn row_fields(rig: &Rig, table: &str) -> Value {
-    rig.registry.latest(&rig.topic(&format!("public.{table}-value")))["fields"][0]["type"][1]["fields"].take()
+    rig.registry
+        .latest(&rig.topic(&format!("public.{table}-value")))["fields"][0]["type"][1]["fields"]
+        .take()
 }
 
 #[test]
@@ -94,7 +119,8 @@ fn numbers_and_bits_are_debeziums() {
     variable_scale["name"] = json!("VariableScaleDecimal");
     variable_scale["namespace"] = json!("io.debezium.data");
     variable_scale["connect.doc"] = json!("Variable scaled decimal");
-    variable_scale["fields"] = json!([{"name": "scale", "type": "int"}, {"name": "value", "type": "bytes"}]);
+    variable_scale["fields"] =
+        json!([{"name": "scale", "type": "int"}, {"name": "value", "type": "bytes"}]);
     let cases = cases! {
         "boolean" as "boolean", "f" => false;
         "smallint" as json!({"type": "int", "connect.type": "int16"}), "-32768" => (-32768);
@@ -119,7 +145,10 @@ fn numbers_and_bits_are_debeziums() {
     assert_published(&[DEBEZIUM], &cases);
     // Negative scales came with PostgreSQL 15.
     if Rig::new("").value("SELECT current_setting('server_version_num')::int >= 150000") == "t" {
-        assert_published(&[DEBEZIUM], &cases! { "numeric(2, -3)" as decimal(Some(5), 0), "42000" => "42000"; });
+        assert_published(
+            &[DEBEZIUM],
+            &cases! { "numeric(2, -3)" as decimal(Some(5), 0), "42000" => "42000"; },
+        );
     }
 }
 
@@ -194,12 +223,16 @@ fn geometry_and_what_debezium_leaves_out_are_text() {
 
 #[test]
 fn a_null_stays_null_in_a_column_with_a_default() {
-    let rig =
-        Rig::new("CREATE TABLE bin (id serial PRIMARY KEY, stock int DEFAULT 12); INSERT INTO bin VALUES (1, NULL)");
+    let rig = Rig::new(
+        "CREATE TABLE bin (id serial PRIMARY KEY, stock int DEFAULT 12); INSERT INTO bin VALUES (1, NULL)",
+    );
     rig.configure(DEBEZIUM);
     rig.run_once();
     assert_eq!(*rig.events()[0].after(), json!({"id": 1, "stock": null}));
-    assert_eq!(row_fields(&rig, "bin")[1].get("default"), Some(&Value::Null));
+    assert_eq!(
+        row_fields(&rig, "bin")[1].get("default"),
+        Some(&Value::Null)
+    );
 }
 
 #[test]
@@ -213,20 +246,29 @@ fn what_debezium_would_null_or_garble_is_a_bad_row() {
         ("timestamp", "294276-01-01", "64-bit"),
         ("interval", "300000 years", "64-bit"),
     ];
-    let rig = Rig::new(TYPES).with(DEBEZIUM).with("on_bad_row = 'dead-letter'");
+    let rig = Rig::new(TYPES)
+        .with(DEBEZIUM)
+        .with("on_bad_row = 'dead-letter'");
     rig.execute("CREATE TABLE sample (id int PRIMARY KEY); INSERT INTO sample VALUES (100)");
     for (id, (sql, input, _)) in bad.iter().enumerate() {
         rig.execute(&format!("ALTER TABLE sample ADD c{id} {sql}"));
-        rig.execute(&format!("INSERT INTO sample (id, c{id}) VALUES ({id}, '{input}')"));
+        rig.execute(&format!(
+            "INSERT INTO sample (id, c{id}) VALUES ({id}, '{input}')"
+        ));
     }
     rig.publishes(&["r sample 100"]);
 
     let dead_letters = rig.records("{name}.dead-letter");
     for (id, (sql, _, cause)) in bad.iter().enumerate() {
-        let dead_letter =
-            dead_letters.iter().find(|dead_letter| dead_letter.value["column"] == format!("c{id}")).expect(sql);
+        let dead_letter = dead_letters
+            .iter()
+            .find(|dead_letter| dead_letter.value["column"] == format!("c{id}"))
+            .expect(sql);
         let message = dead_letter.value["cause"].as_str().unwrap();
-        assert!(message.contains(cause) && message.contains("as_text"), "{sql}: {message}");
+        assert!(
+            message.contains(cause) && message.contains("as_text"),
+            "{sql}: {message}"
+        );
     }
 }
 
@@ -239,7 +281,9 @@ fn debeziums_types_serve_as_keys() {
     rig.configure(DEBEZIUM);
     rig.run_once();
     rig.remove_state_dir();
-    rig.execute("UPDATE rate SET note = 'kept' WHERE amount = 15; DELETE FROM rate WHERE amount = 1.5");
+    rig.execute(
+        "UPDATE rate SET note = 'kept' WHERE amount = 15; DELETE FROM rate WHERE amount = 1.5",
+    );
     rig.publishes(&[
         r#"u rate {"scale":0,"value":"\\x0f"},a  ,2030-01-01T00:00:00.000000Z"#,
         r#"d rate {"scale":1,"value":"\\x0f"},a  ,2030-01-01T00:00:00.000000Z"#,
@@ -274,7 +318,9 @@ fn millis_with_debeziums_types_are_kafka_connects() {
 
 #[test]
 fn a_change_of_unit_is_refused_although_the_registry_would_take_it() {
-    let rig = Rig::new("CREATE TABLE visit (id int PRIMARY KEY, began timestamp); INSERT INTO visit VALUES (1, now())");
+    let rig = Rig::new(
+        "CREATE TABLE visit (id int PRIMARY KEY, began timestamp); INSERT INTO visit VALUES (1, now())",
+    );
     rig.configure(DEBEZIUM);
     rig.run_once();
     rig.execute("ALTER TABLE visit ALTER began TYPE timestamp(3)");
@@ -288,17 +334,27 @@ fn a_change_of_unit_is_refused_although_the_registry_would_take_it() {
 #[test]
 fn connectors_with_one_namespace_share_their_schemas() {
     let schemas = |settings| {
-        let rig = Rig::new("CREATE TABLE bin (id int PRIMARY KEY); INSERT INTO bin VALUES (1)").with(settings);
+        let rig = Rig::new("CREATE TABLE bin (id int PRIMARY KEY); INSERT INTO bin VALUES (1)")
+            .with(settings);
         rig.run_once();
         assert_eq!(rig.events()[0].record.value["source"]["name"], rig.name);
-        let schemas = ["key", "value"].map(|part| rig.registry.latest(&rig.topic(&format!("public.bin-{part}"))));
+        let schemas = ["key", "value"].map(|part| {
+            rig.registry
+                .latest(&rig.topic(&format!("public.bin-{part}")))
+        });
         (rig.name.clone(), schemas)
     };
     let (_, staging) = schemas("namespace = 'com.example.depot'");
     let (_, production) = schemas("namespace = 'com.example.depot'");
     assert_eq!(staging, production);
-    assert_eq!(staging[0]["connect.name"], "com.example.depot.public.bin.Key");
-    assert_eq!(staging[1]["connect.name"], "com.example.depot.public.bin.Envelope");
+    assert_eq!(
+        staging[0]["connect.name"],
+        "com.example.depot.public.bin.Key"
+    );
+    assert_eq!(
+        staging[1]["connect.name"],
+        "com.example.depot.public.bin.Envelope"
+    );
 
     let (name, unshared) = schemas("");
     assert_eq!(unshared[1]["namespace"], format!("{name}.public.bin"));

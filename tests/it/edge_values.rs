@@ -11,10 +11,18 @@ use crate::rig::{Rig, Servers, shop};
 /// Every type of the server's catalog, in a database of this encoding.
 fn every_type_is_exact(method: &str, settings: &str, encoding: &str) {
     let options = format!("ENCODING '{encoding}' LC_COLLATE 'C' LC_CTYPE 'C' TEMPLATE template0");
-    let [source, copy] = [(); 2].map(|()| Rig::with_database_options(Servers::from_env(), &options, OWN_TYPES));
+    let [source, copy] =
+        [(); 2].map(|()| Rig::with_database_options(Servers::from_env(), &options, OWN_TYPES));
     source.configure(settings);
-    let mapping = Mapping { is_debezium: settings.contains("debezium"), is_in_millis: settings.contains("millis") };
-    let samples = postgres::samples(&source, mapping, &mut fastrand::Rng::with_seed(shop::seed()));
+    let mapping = Mapping {
+        is_debezium: settings.contains("debezium"),
+        is_in_millis: settings.contains("millis"),
+    };
+    let samples = postgres::samples(
+        &source,
+        mapping,
+        &mut fastrand::Rng::with_seed(shop::seed()),
+    );
     let trial = Trial {
         source: &source,
         copy: &copy,
@@ -38,7 +46,11 @@ fn in_avro_envelopes_by_snapshot() {
 
 #[test]
 fn in_flat_json_of_milliseconds_by_timestamp() {
-    every_type_is_exact("timestamp", "format = 'json'\nshape = 'flat'\ntime_precision = 'millis'", "UTF8");
+    every_type_is_exact(
+        "timestamp",
+        "format = 'json'\nshape = 'flat'\ntime_precision = 'millis'",
+        "UTF8",
+    );
 }
 
 #[test]
@@ -48,5 +60,9 @@ fn in_flat_avro_of_debeziums_types_by_tracker_from_an_odd_encoding() {
 
 #[test]
 fn in_json_envelopes_of_debeziums_types_and_milliseconds_by_flag() {
-    every_type_is_exact("flag", "format = 'json'\ntypes = 'debezium'\ntime_precision = 'millis'", "UTF8");
+    every_type_is_exact(
+        "flag",
+        "format = 'json'\ntypes = 'debezium'\ntime_precision = 'millis'",
+        "UTF8",
+    );
 }

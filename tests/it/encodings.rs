@@ -32,22 +32,32 @@ fn a_bad_byte_is_a_bad_row(encoding: &str, types: &str, padded: &str) {
          INSERT INTO parcel VALUES (1, 'süß €', '', 'é', '{é,NULL}', '\"é\"', '(1,é)', 'é', '\\x81'), (2, 'a', DEFAULT, DEFAULT,
                                     '{}', DEFAULT, DEFAULT, DEFAULT, DEFAULT)",
     );
-    rig.configure(&format!("types = '{types}'\nmask_key = 'a key of enough length for any use'"));
+    rig.configure(&format!(
+        "types = '{types}'\nmask_key = 'a key of enough length for any use'"
+    ));
     rig.set_tables("{ name = 'parcel', hash = ['secret'] }");
     rig.run_once();
     let events = rig.events();
     let row = find(&events, "r parcel 1").after();
     let texts = ["note", "short", "padded", "tags", "document", "pair"].map(|column| &row[column]);
-    assert_eq!(json!(texts), json!(["süß €", "", padded, ["é", null], "\"é\"", "(1,é)"]));
+    assert_eq!(
+        json!(texts),
+        json!(["süß €", "", padded, ["é", null], "\"é\"", "(1,é)"])
+    );
     assert_eq!(find(&events, "r parcel 2").after()["tags"], json!([]));
 
     rig.execute("UPDATE parcel SET note = bad() WHERE id = 2");
-    let failure = rig.run_fails(1, &["public.parcel", ":2}, column note", "UTF-8", "dead-letter"]);
+    let failure = rig.run_fails(
+        1,
+        &["public.parcel", ":2}, column note", "UTF-8", "dead-letter"],
+    );
     assert!(!failure.stderr.contains("private"), "{}", failure.stderr);
 
     rig.configure(DEAD_LETTER);
     for ((column, value), id) in BAD_VALUES.iter().zip(101..) {
-        rig.execute(&format!("INSERT INTO parcel (id, {column}) VALUES ({id}, {value})"));
+        rig.execute(&format!(
+            "INSERT INTO parcel (id, {column}) VALUES ({id}, {value})"
+        ));
     }
     rig.execute("INSERT INTO parcel (id) VALUES (3)");
     rig.publishes(&["c parcel 3"]);
@@ -56,8 +66,10 @@ fn a_bad_byte_is_a_bad_row(encoding: &str, types: &str, padded: &str) {
     let dead_letters = dead_letters(&rig);
     assert_eq!(dead_letters.len(), BAD_VALUES.len() + 1);
     for ((column, _), id) in BAD_VALUES.iter().zip(101..) {
-        let dead_letter =
-            dead_letters.iter().find(|dead_letter| dead_letter["key"] == format!(r#"{{"id":{id}}}"#)).unwrap();
+        let dead_letter = dead_letters
+            .iter()
+            .find(|dead_letter| dead_letter["key"] == format!(r#"{{"id":{id}}}"#))
+            .unwrap();
         assert_eq!(dead_letter["column"], *column);
     }
     rig.execute("UPDATE parcel SET note = 'mended' WHERE id = 2");
@@ -76,8 +88,13 @@ fn in_win1252() {
 
 #[test]
 fn a_bad_key_stalls_no_tracker() {
-    let rig = encoded_as("SQL_ASCII", "CREATE TABLE word (id text PRIMARY KEY); INSERT INTO word VALUES ('a'), ('b')");
-    let rig = rig.with(DEAD_LETTER).with_tables("{ name = 'word', method = 'tracker', sweep = 'never' }");
+    let rig = encoded_as(
+        "SQL_ASCII",
+        "CREATE TABLE word (id text PRIMARY KEY); INSERT INTO word VALUES ('a'), ('b')",
+    );
+    let rig = rig
+        .with(DEAD_LETTER)
+        .with_tables("{ name = 'word', method = 'tracker', sweep = 'never' }");
     rig.tracker("install");
     rig.run_once();
     rig.execute("INSERT INTO word VALUES (bad()); DELETE FROM word WHERE id = 'a'");
@@ -102,7 +119,10 @@ fn exactly_the_bytes_that_the_server_cannot_convert_are_refused() {
              CREATE FUNCTION converts(text) RETURNS boolean LANGUAGE plpgsql
                  AS $$BEGIN RETURN convert_to($1, 'UTF8') <> ''; EXCEPTION WHEN untranslatable_character THEN RETURN false; END$$",
         );
-        rig.expect_rows("public.letter", "SELECT * FROM letter WHERE converts(letter)");
+        rig.expect_rows(
+            "public.letter",
+            "SELECT * FROM letter WHERE converts(letter)",
+        );
         rig.configure(DEAD_LETTER);
         rig.run_once();
         rig.verify();
@@ -116,7 +136,10 @@ fn a_second_code_for_a_character_is_not_published_as_the_first() {
         r"CREATE TABLE sign (id int PRIMARY KEY, sign text);
           INSERT INTO sign VALUES (1, convert_from('\xa2e2', 'EUC_JP')), (2, convert_from('\xadf0', 'EUC_JP'))",
     );
-    assert_eq!(rig.column("SELECT sign FROM sign GROUP BY sign"), ["≒", "≒"]);
+    assert_eq!(
+        rig.column("SELECT sign FROM sign GROUP BY sign"),
+        ["≒", "≒"]
+    );
     rig.configure(DEAD_LETTER);
     rig.publishes(&["r sign 1"]);
     assert_eq!(rig.events()[0].after()["sign"], "≒");

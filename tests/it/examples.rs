@@ -39,7 +39,10 @@ fn command(rig: &Rig, arguments: &[&str]) -> Outcome {
 fn follows(rig: &Rig, change: &str, changes: &[&str]) {
     command(rig, &["run", "--once"]);
     rig.execute(change);
-    assert_eq!(rig.changes_of(&command(rig, &["run", "--once", "--json"]).audit()), changes);
+    assert_eq!(
+        rig.changes_of(&command(rig, &["run", "--once", "--json"]).audit()),
+        changes
+    );
     rig.verify();
 }
 
@@ -48,7 +51,11 @@ const NEW_AMOUNT: &str = "UPDATE order_lines SET amount = 1 WHERE order_id = 2";
 #[test]
 fn snapshot() {
     let change = "INSERT INTO orders VALUES (3, 1); INSERT INTO customers VALUES (3, 'Pier Kiosk')";
-    follows(&example("snapshot"), change, &["c customers 3", "c orders 3"]);
+    follows(
+        &example("snapshot"),
+        change,
+        &["c customers 3", "c orders 3"],
+    );
 }
 
 #[test]
@@ -60,10 +67,18 @@ fn stream() {
 fn nested() {
     let rig = example("nested");
     command(&rig, &["run", "--once"]);
-    rig.execute(&format!("{NEW_AMOUNT}; UPDATE order_lines SET amount = amount"));
-    assert_eq!(rig.changes_of(&command(&rig, &["run", "--once", "--json"]).audit()), ["u order_documents 2"]);
+    rig.execute(&format!(
+        "{NEW_AMOUNT}; UPDATE order_lines SET amount = amount"
+    ));
+    assert_eq!(
+        rig.changes_of(&command(&rig, &["run", "--once", "--json"]).audit()),
+        ["u order_documents 2"]
+    );
     let lines = json!([{"line": 1, "amount": "1.00", "product": "net"}]);
-    assert_eq!(*rig.events()[2].after(), json!({"id": 2, "customer_id": 2, "status": "new", "lines": lines}));
+    assert_eq!(
+        *rig.events()[2].after(),
+        json!({"id": 2, "customer_id": 2, "status": "new", "lines": lines})
+    );
 }
 
 #[test]
@@ -89,7 +104,10 @@ fn flag() {
 fn outbox() {
     let rig = example("outbox");
     command(&rig, &["run", "--once"]);
-    assert_eq!(rig.records("outbox.event.{name}")[0].value, r#"{"total": 42.50}"#);
+    assert_eq!(
+        rig.records("outbox.event.{name}")[0].value,
+        r#"{"total": 42.50}"#
+    );
 }
 
 /// The test servers have no TLS, so this goes as far as the database alone can take it.
@@ -101,16 +119,25 @@ fn secured() {
     fs::create_dir(rig.path("secrets")).unwrap();
     fs::write(rig.path("secrets/database-password"), &rig.name).unwrap();
     command(&rig, &["schemas", "--out", "avro"]);
-    assert!(rig.path(&format!("avro/{}.public.customers-value.avsc", rig.name)).is_file());
+    assert!(
+        rig.path(&format!("avro/{}.public.customers-value.avsc", rig.name))
+            .is_file()
+    );
 }
 
 #[test]
 fn every_example_has_a_test() {
-    let tests = concat!(include_str!("examples.rs"), include_str!("../sqlserver/commands.rs"));
+    let tests = concat!(
+        include_str!("examples.rs"),
+        include_str!("../sqlserver/commands.rs")
+    );
     for file in files_in(Path::new(DIRECTORY)) {
         let name = file.file_name().unwrap().to_str().unwrap();
         if let Some(name) = name.strip_suffix(".toml") {
-            let uses = [format!("example(\"{name}\")"), format!("sqlserver/{name}.toml")];
+            let uses = [
+                format!("example(\"{name}\")"),
+                format!("sqlserver/{name}.toml"),
+            ];
             assert!(uses.iter().any(|it| tests.contains(it)), "{name}");
         }
     }

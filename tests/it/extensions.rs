@@ -26,7 +26,10 @@ fn tracked(key: &str) -> Rig {
 fn follows_without_a_sweep(rig: &Rig) {
     rig.execute("UPDATE node SET note = concat(note, '.') WHERE id::text = 'a'");
     let audit = rig.run_once();
-    assert_eq!((audit.changes("node"), &audit.table("node")["swept"]), ([0, 1, 0], &json!(false)));
+    assert_eq!(
+        (audit.changes("node"), &audit.table("node")["swept"]),
+        ([0, 1, 0], &json!(false))
+    );
 }
 
 #[test]
@@ -49,7 +52,9 @@ fn a_flag_is_compared_as_its_type_compares() {
              GRANT UPDATE (state) ON node TO {{name}}; INSERT INTO node VALUES (1, 'b')"
         ));
         let flag = "{ column = 'state', pending = 'a', done = 'b' }";
-        rig.set_tables(&format!("{{ name = 'node', method = 'flag', flag = {flag}, sweep = 'never' }}"));
+        rig.set_tables(&format!(
+            "{{ name = 'node', method = 'flag', flag = {flag}, sweep = 'never' }}"
+        ));
         rig.run_once();
         rig.execute(&format!("INSERT INTO node VALUES (2, '{pending}')"));
         rig.publishes(&["c node 2"]);
@@ -67,7 +72,14 @@ fn an_outbox_takes_ids_of_any_type() {
         rig.set_tables("{ name = 'outbox', method = 'outbox', order_by = 'id' }");
         rig.crash_at("before-acknowledge");
         rig.run_once();
-        assert_eq!((rig.records("outbox.event.{name}").len(), rig.dump("outbox").len()), (1, 0), "{kind}");
+        assert_eq!(
+            (
+                rig.records("outbox.event.{name}").len(),
+                rig.dump("outbox").len()
+            ),
+            (1, 0),
+            "{kind}"
+        );
     }
 }
 
@@ -77,7 +89,8 @@ fn function(rig: &Rig) -> String {
 
 fn install_under(rig: &Rig, path: &str) {
     let url = format!("{}?options=-csearch_path%3D{path}", rig.owner_url());
-    rig.command(&["tracker", "install", "--url", &url]).succeeds();
+    rig.command(&["tracker", "install", "--url", &url])
+        .succeeds();
 }
 
 #[test]
@@ -96,12 +109,23 @@ fn the_installers_search_path_does_not_name_the_function() {
 #[test]
 fn a_function_that_was_named_under_another_search_path_is_recognised_and_kept() {
     let rig = tracked("ext.citext");
-    let script = rig.command(&["tracker", "install", "--sql"]).succeeds().stdout;
-    let hash =
-        |id: &str, mood: &str| format!("{:016x}", xxh3_64(format!("public.node\0id\0{id}\0mood\0{mood}").as_bytes()));
+    let script = rig
+        .command(&["tracker", "install", "--sql"])
+        .succeeds()
+        .stdout;
+    let hash = |id: &str, mood: &str| {
+        format!(
+            "{:016x}",
+            xxh3_64(format!("public.node\0id\0{id}\0mood\0{mood}").as_bytes())
+        )
+    };
     let (usual, other) = (hash("ext.citext", "mood"), hash("citext", "public.mood"));
     // A trigger's name ends as its function's does.
-    rig.execute(&script.replace(&usual, &other).replace(&usual[8..], &other[8..]));
+    rig.execute(
+        &script
+            .replace(&usual, &other)
+            .replace(&usual[8..], &other[8..]),
+    );
     assert!(function(&rig).ends_with(&other));
     rig.run_once();
     follows_without_a_sweep(&rig);
@@ -140,7 +164,10 @@ fn an_array_with_a_delimiter_of_its_own_keeps_its_items() {
     let events = rig.events();
     let expected = json!({"id": 1, "item": ["a", "b"], "outlines": ["c:d", "e,f", null, "NULL"]});
     assert_eq!(*find(&events, "r plot 1").after(), expected);
-    assert_eq!(*find(&events, "r plot 2").after(), json!({"id": 2, "item": [], "outlines": null}));
+    assert_eq!(
+        *find(&events, "r plot 2").after(),
+        json!({"id": 2, "item": [], "outlines": null})
+    );
     rig.execute("UPDATE plot SET item = '{{a:b}:{c:d}}' WHERE id = 2");
     rig.run_fails(1, &["public.plot", "item", "dimension"]);
 }

@@ -13,7 +13,11 @@ fn creates(rows: &[Value]) -> Vec<Event> {
         table: "public.person".into(),
         op: 'c',
         lsn: 0,
-        record: Record { key: json!({ "id": row["id"] }), value: json!({ "after": row }), ..Record::default() },
+        record: Record {
+            key: json!({ "id": row["id"] }),
+            value: json!({ "after": row }),
+            ..Record::default()
+        },
     };
     rows.iter().map(event).collect()
 }

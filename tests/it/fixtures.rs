@@ -98,7 +98,9 @@ pub enum Method {
 impl Method {
     pub fn named(name: &str) -> Self {
         let all = [Self::Snapshot, Self::Timestamp, Self::Tracker, Self::Flag];
-        let named = all.into_iter().find(|method| format!("{method:?}").eq_ignore_ascii_case(name));
+        let named = all
+            .into_iter()
+            .find(|method| format!("{method:?}").eq_ignore_ascii_case(name));
         named.unwrap_or_else(|| panic!("there is no method {name}"))
     }
 
@@ -108,7 +110,9 @@ impl Method {
             Self::Snapshot => return format!("{{ name = '{table}', exclude = ['synced'] }}"),
             Self::Timestamp => "method = 'timestamp', modified = 'changed', exclude = ['synced']",
             Self::Tracker => "method = 'tracker', exclude = ['synced']",
-            Self::Flag => "method = 'flag', flag = { column = 'synced', pending = false, done = true }",
+            Self::Flag => {
+                "method = 'flag', flag = { column = 'synced', pending = false, done = true }"
+            }
         };
         format!("{{ name = '{table}', {settings}, sweep = '{sweep}' }}")
     }
@@ -210,7 +214,8 @@ impl Rig {
 
     #[track_caller]
     pub fn tracker(&self, action: &str) {
-        self.command(&["tracker", action, "--url", &self.owner_url()]).succeeds();
+        self.command(&["tracker", action, "--url", &self.owner_url()])
+            .succeeds();
     }
 
     /// Runs the first cycle, which must publish something.
@@ -229,8 +234,13 @@ impl Rig {
 
     /// The Avro fields of a row, from the latest schema of the topic's values.
     pub fn row_fields(&self, topic: &str) -> Vec<Value> {
-        let envelope = self.registry.latest(&self.expand(&format!("{topic}-value")));
-        envelope["fields"][0]["type"][1]["fields"].as_array().unwrap().clone()
+        let envelope = self
+            .registry
+            .latest(&self.expand(&format!("{topic}-value")));
+        envelope["fields"][0]["type"][1]["fields"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     /// The connector has no transaction, snapshot or lock in the database.
@@ -257,7 +267,10 @@ pub const MIXED_SHOP: [(&str, Method); 4] = [
 ];
 
 pub fn entries(tables: &[(&str, Method)], sweep: &str) -> String {
-    let entries: Vec<_> = tables.iter().map(|(table, method)| method.entry(table, sweep)).collect();
+    let entries: Vec<_> = tables
+        .iter()
+        .map(|(table, method)| method.entry(table, sweep))
+        .collect();
     entries.join(", ")
 }
 
@@ -270,16 +283,35 @@ pub fn find<'a>(events: &'a [Event], summary: &str) -> &'a Event {
 
 /// Every file below `directory`.
 pub fn files_in(directory: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+    let paths = fs::read_dir(directory)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_in(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
 }
 
 /// The arguments of the first `strandline` command that a message names, if it changes anything.
 pub fn advised_command(message: &str) -> Option<Vec<String>> {
-    let commands = message.split("`strandline ").skip(1).filter_map(|rest| Some(rest.split_once('`')?.0));
-    let command =
-        commands.into_iter().find(|command| command.starts_with("resync ") || command.starts_with("retire "))?;
-    Some(command.split(' ').map(|argument| argument.trim_matches('\'').to_owned()).collect())
+    let commands = message
+        .split("`strandline ")
+        .skip(1)
+        .filter_map(|rest| Some(rest.split_once('`')?.0));
+    let command = commands
+        .into_iter()
+        .find(|command| command.starts_with("resync ") || command.starts_with("retire "))?;
+    Some(
+        command
+            .split(' ')
+            .map(|argument| argument.trim_matches('\'').to_owned())
+            .collect(),
+    )
 }
 
 impl Rig {
@@ -287,13 +319,20 @@ impl Rig {
     #[track_caller]
     pub fn follow_advice(&self, message: &str) {
         let command = advised_command(message).unwrap_or_else(|| panic!("no command in {message}"));
-        self.command(&Vec::from_iter(command.iter().map(String::as_str))).succeeds();
+        self.command(&Vec::from_iter(command.iter().map(String::as_str)))
+            .succeeds();
     }
 
     /// The records that compaction would leave in a topic, without the tombstones.
     pub fn live_records(&self, topic: &str) -> Vec<Record> {
-        let keyed = self.records(topic).into_iter().map(|record| ((record.partition, record.raw_key.clone()), record));
-        BTreeMap::from_iter(keyed).into_values().filter(|record| !record.value.is_null()).collect()
+        let keyed = self
+            .records(topic)
+            .into_iter()
+            .map(|record| ((record.partition, record.raw_key.clone()), record));
+        BTreeMap::from_iter(keyed)
+            .into_values()
+            .filter(|record| !record.value.is_null())
+            .collect()
     }
 }
 

@@ -28,14 +28,24 @@ fn a_text_flag_is_set_and_not_published() {
     rig.publishes(&["r parcel 1", "r parcel 2", "r parcel 3"]);
     rig.execute("INSERT INTO parcel VALUES (4); UPDATE parcel SET state = 'N' WHERE id = 2");
     rig.publishes(&["c parcel 4"]);
-    assert_eq!(rig.column("SELECT state FROM parcel ORDER BY id"), ["Y", "Y", "X", "Y"]);
-    assert!(rig.settles().iter().all(|event| event.after().get("state").is_none()));
+    assert_eq!(
+        rig.column("SELECT state FROM parcel ORDER BY id"),
+        ["Y", "Y", "X", "Y"]
+    );
+    assert!(
+        rig.settles()
+            .iter()
+            .all(|event| event.after().get("state").is_none())
+    );
 }
 
 #[test]
 fn only_pending_rows_are_read() {
     let rig = one_pending();
-    assert_eq!(rig.publishes(&["u parcel 1"]).table("parcel")["rows_read"], 1);
+    assert_eq!(
+        rig.publishes(&["u parcel 1"]).table("parcel")["rows_read"],
+        1
+    );
     assert_eq!(rig.publishes(&[]).table("parcel")["rows_read"], 0);
 }
 
@@ -98,7 +108,10 @@ fn rows_of_different_partitions_are_told_apart() {
         "{ name = 'parcel', method = 'flag', flag = { column = 'synced', pending = false, done = true }, \
            where = \"note = 'shown'\" }",
     );
-    assert_eq!(rig.value("SELECT count(DISTINCT concat(ctid, xmin)) FROM parcel"), "1");
+    assert_eq!(
+        rig.value("SELECT count(DISTINCT concat(ctid, xmin)) FROM parcel"),
+        "1"
+    );
     rig.publishes(&["r parcel 1"]);
     assert_eq!(pending(&rig), ["2"]);
 }

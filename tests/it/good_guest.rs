@@ -9,7 +9,10 @@ fn nothing_is_held_once_the_read_has_ended(method: Method) {
     rig.execute("UPDATE parcel SET note = 'new' WHERE id = 1");
     let mut connector = rig.run_once_until("after-read");
     rig.assert_holds_nothing();
-    for [from, to] in [["after-read", "before-commit"], ["before-commit", "cycle-end"]] {
+    for [from, to] in [
+        ["after-read", "before-commit"],
+        ["before-commit", "cycle-end"],
+    ] {
         connector.advance(from, to);
         rig.assert_holds_nothing();
     }
@@ -33,15 +36,20 @@ fn a_locked_table_is_waited_out_and_named() {
 
 #[test]
 fn the_application_is_never_the_victim_of_a_deadlock() {
-    let rig =
-        Rig::new(&format!("{PARCEL} CREATE TABLE shelf AS SELECT 1 AS id; ALTER TABLE shelf ADD PRIMARY KEY (id)"));
+    let rig = Rig::new(&format!(
+        "{PARCEL} CREATE TABLE shelf AS SELECT 1 AS id; ALTER TABLE shelf ADD PRIMARY KEY (id)"
+    ));
     // The connector holds the table that it is reading, and has yet to lock the other.
     let mut connector = rig.run_once_until("mid-read");
     let held = rig.column(
         "SELECT relname FROM pg_locks JOIN pg_stat_activity USING (pid) JOIN pg_class c ON c.oid = relation
          WHERE usename = '{name}' AND relname IN ('parcel', 'shelf')",
     );
-    let order = if held == ["shelf"] { "parcel, shelf" } else { "shelf, parcel" };
+    let order = if held == ["shelf"] {
+        "parcel, shelf"
+    } else {
+        "shelf, parcel"
+    };
 
     // The application waits first, so its deadlock check would also be the first to fire.
     let mut application = rig.connect();
@@ -75,7 +83,8 @@ fn the_roles_own_settings_change_no_value() {
     rig.settles();
 }
 
-const SLEEPERS: &str = "SELECT count(*) FROM pg_stat_activity WHERE datname = '{name}' AND wait_event = 'PgSleep'";
+const SLEEPERS: &str =
+    "SELECT count(*) FROM pg_stat_activity WHERE datname = '{name}' AND wait_event = 'PgSleep'";
 
 /// The view's first rows fill the server's buffer, and so are sent. Its last takes an hour.
 fn slow_view(first_id: &str) -> Rig {

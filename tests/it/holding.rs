@@ -37,7 +37,12 @@ fn publishes_the_rest(rig: &Rig, expected: &[&str], facts: &[&str]) -> Outcome {
 
 /// Each lagging table of a report, with the reason.
 fn lags(report: &Value) -> Value {
-    report["lagging"].as_array().unwrap().iter().map(|lag| json!([lag["table"], lag["reason"]])).collect()
+    report["lagging"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|lag| json!([lag["table"], lag["reason"]]))
+        .collect()
 }
 
 #[test]
@@ -52,7 +57,11 @@ fn a_table_that_cannot_be_planned_read_or_registered_is_held_and_picked_up() {
     let rig = loaded();
     let troubles = [
         (REVOKE, "GRANT", GRANT),
-        ("UPDATE basket SET total = 'NaN' WHERE id = 1", "total", "UPDATE basket SET total = 1 WHERE id = 1"),
+        (
+            "UPDATE basket SET total = 'NaN' WHERE id = 1",
+            "total",
+            "UPDATE basket SET total = 1 WHERE id = 1",
+        ),
         (
             "ALTER TABLE basket ALTER total TYPE numeric(8, 3)",
             "--accept-schema",
@@ -79,13 +88,23 @@ fn its_details_wait_and_so_do_the_deletes_of_its_headers() {
          DELETE FROM basket WHERE id = 2; DELETE FROM buyer WHERE id IN (2, 3); INSERT INTO buyer VALUES (4, 'd')"
     ));
     let outcome = publishes_the_rest(&rig, &["c buyer 4"], &["public.basket"]);
-    let expected = json!([["public.basket", "held"], ["public.buyer", "waiting"], ["public.item", "waiting"]]);
+    let expected = json!([
+        ["public.basket", "held"],
+        ["public.buyer", "waiting"],
+        ["public.item", "waiting"]
+    ]);
     assert_eq!(lags(&outcome.json_lines()[0]), expected);
     assert_eq!(lags(&rig.report(&["status", "--check"], 1)), expected);
 
     rig.remove_state_dir();
     rig.execute(GRANT);
-    rig.publishes(&["c basket 3", "c item 3", "d basket 2", "d buyer 2", "d buyer 3"]);
+    rig.publishes(&[
+        "c basket 3",
+        "c item 3",
+        "d basket 2",
+        "d buyer 2",
+        "d buyer 3",
+    ]);
     assert_eq!(lags(&rig.report(&["status", "--check"], 0)), json!([]));
     rig.settles();
 }
@@ -93,7 +112,11 @@ fn its_details_wait_and_so_do_the_deletes_of_its_headers() {
 #[test]
 fn a_table_that_is_in_trouble_from_the_first_day_is_loaded_later() {
     let rig = Rig::new(&format!("{TABLES}; {REVOKE}")).with(HOLD);
-    publishes_the_rest(&rig, &["r buyer 1", "r buyer 2", "r buyer 3", "r memo 1"], &["public.basket"]);
+    publishes_the_rest(
+        &rig,
+        &["r buyer 1", "r buyer 2", "r buyer 3", "r memo 1"],
+        &["public.basket"],
+    );
     rig.execute(GRANT);
     rig.publishes(&["r basket 1", "r basket 2", "r item 1"]);
     rig.settles();
@@ -108,7 +131,9 @@ fn a_running_connector_goes_on_past_a_lock_and_past_max_deletes() {
 
     let migration = rig.begin("LOCK item; INSERT INTO item VALUES (2, 2)");
     rig.execute("UPDATE buyer SET name = 'x' WHERE id = 1");
-    connector.wait_until("the others go on", |process| has("u buyer 1") && process.log().contains("item is held"));
+    connector.wait_until("the others go on", |process| {
+        has("u buyer 1") && process.log().contains("item is held")
+    });
     migration.commit();
     connector.wait_until("it is picked up", |_| has("c item 2"));
 
@@ -125,10 +150,16 @@ for_each_method!(a_pause_keeps_a_backfill_out_until_resume);
 fn a_pause_keeps_a_backfill_out_until_resume(method: Method) {
     let rig = Rig::parcels_under(method, "never");
     rig.execute("CREATE TABLE memo (id int PRIMARY KEY)");
-    rig.set_tables(&format!("{{ name = 'memo' }}, {}", method.entry("parcel", "never")));
+    rig.set_tables(&format!(
+        "{{ name = 'memo' }}, {}",
+        method.entry("parcel", "never")
+    ));
     rig.command(&["pause", "parcel"]).succeeds();
     rig.execute("UPDATE parcel SET note = 'half' WHERE id < 3; INSERT INTO memo VALUES (1)");
-    assert_eq!(lags(&rig.publishes(&["r memo 1"]).record), json!([["public.parcel", "paused"]]));
+    assert_eq!(
+        lags(&rig.publishes(&["r memo 1"]).record),
+        json!([["public.parcel", "paused"]])
+    );
     rig.remove_state_dir();
     rig.execute("UPDATE parcel SET note = 'whole' WHERE id = 2");
     rig.publishes(&[]);

@@ -38,11 +38,16 @@ fn a_child_that_is_not_published_goes_with_the_nearest_table_that_is() {
 
 #[test]
 fn a_target_of_the_same_definition_has_each_row_once_in_its_own_table() {
-    let (source, target) = (Rig::new(&format!("{FAMILY} {ROWS}")).loaded(), Rig::new(FAMILY));
+    let (source, target) = (
+        Rig::new(&format!("{FAMILY} {ROWS}")).loaded(),
+        Rig::new(FAMILY),
+    );
     let tables = ["ONLY parcel", "ONLY crate", "ONLY small_crate"];
     source.apply(&target, &[]);
     target.assert_equals(&source, &tables);
-    source.cycle("UPDATE parcel SET note = 'new'; DELETE FROM ONLY crate; INSERT INTO parcel VALUES (2)");
+    source.cycle(
+        "UPDATE parcel SET note = 'new'; DELETE FROM ONLY crate; INSERT INTO parcel VALUES (2)",
+    );
     source.apply(&target, &[]);
     target.assert_equals(&source, &tables);
 }

@@ -17,7 +17,10 @@ use crate::rig::Rig;
 fn published(rig: &Rig) -> BTreeMap<String, Vec<Value>> {
     let mut tables = BTreeMap::<_, Vec<_>>::new();
     for event in rig.events() {
-        tables.entry(event.table.replace("public.", "")).or_default().push(event.after().clone());
+        tables
+            .entry(event.table.replace("public.", ""))
+            .or_default()
+            .push(event.after().clone());
     }
     tables
 }

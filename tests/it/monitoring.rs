@@ -26,11 +26,31 @@ fn metrics_count_what_the_topics_hold() {
     assert_eq!(rig.verify().len(), 6);
     assert!(connector.metric("rows_read_total", TABLE) >= 5.0);
     assert!(connector.metric("cycle_duration_seconds_count", "") >= 2.0);
-    for step in ["recover", "read", "diff", "order", "publish", "promote", "acknowledge"] {
-        assert!(connector.metric("step_seconds_total", &format!("step=\"{step}\"")) > 0.0, "{step}");
+    for step in [
+        "recover",
+        "read",
+        "diff",
+        "order",
+        "publish",
+        "promote",
+        "acknowledge",
+    ] {
+        assert!(
+            connector.metric("step_seconds_total", &format!("step=\"{step}\"")) > 0.0,
+            "{step}"
+        );
     }
-    assert_eq!(["active", "ready"].map(|gauge| connector.metric(gauge, "")), [1.0; 2]);
-    assert_eq!(connector.metric("build_info", concat!("version=\"", env!("CARGO_PKG_VERSION"), "\"")), 1.0);
+    assert_eq!(
+        ["active", "ready"].map(|gauge| connector.metric(gauge, "")),
+        [1.0; 2]
+    );
+    assert_eq!(
+        connector.metric(
+            "build_info",
+            concat!("version=\"", env!("CARGO_PKG_VERSION"), "\"")
+        ),
+        1.0
+    );
     assert!(connector.metric("mirror_bytes", "") > 0.0);
     assert_eq!(connector.get("/nothing").0, 404);
 }
@@ -46,14 +66,24 @@ fn a_change_that_only_the_sweep_found_and_a_dead_letter_are_counted() {
     );
     connector.process.wait_for_fresh_cycle();
     assert_eq!(connector.parcel_events(), [0.0, 2.0, 0.0]);
-    assert_eq!(["missed_rows_total", "dead_letter_rows_total"].map(|name| connector.metric(name, TABLE)), [1.0; 2]);
+    assert_eq!(
+        ["missed_rows_total", "dead_letter_rows_total"].map(|name| connector.metric(name, TABLE)),
+        [1.0; 2]
+    );
 }
 
 #[test]
 fn an_odd_name_is_escaped_in_labels() {
-    let rig = Rig::new("CREATE TABLE \"a\\b\"\"c\nd\" AS SELECT 1 AS id").with_tables("{ name = '*', key = ['id'] }");
+    let rig = Rig::new("CREATE TABLE \"a\\b\"\"c\nd\" AS SELECT 1 AS id")
+        .with_tables("{ name = '*', key = ['id'] }");
     let connector = Monitored::ready(&rig, &[]);
-    assert_eq!(connector.metric("events_total", r#"table="public.\"a\\b\"\"c\nd\"",operation="create""#), 1.0);
+    assert_eq!(
+        connector.metric(
+            "events_total",
+            r#"table="public.\"a\\b\"\"c\nd\"",operation="create""#
+        ),
+        1.0
+    );
 }
 
 #[test]
@@ -62,17 +92,38 @@ fn a_first_load_is_alive_but_not_ready_and_shows_how_far_it_is() {
     let mut connector = Monitored::start(&rig, rig.launch(&["run"]).pause_at("before-commit"));
     connector.process.wait_at("before-commit");
     let status = connector.status();
-    let facts = ["connector", "role", "ready", "phase", "rows", "expected_rows"].map(|fact| &status[fact]);
-    assert_eq!(json!(facts), json!([rig.name, "active", false, "publish", 3, 3]));
-    assert_eq!([connector.get("/healthz").0, connector.get("/readyz").0], [200, 503]);
+    let facts = [
+        "connector",
+        "role",
+        "ready",
+        "phase",
+        "rows",
+        "expected_rows",
+    ]
+    .map(|fact| &status[fact]);
+    assert_eq!(
+        json!(facts),
+        json!([rig.name, "active", false, "publish", 3, 3])
+    );
+    assert_eq!(
+        [connector.get("/healthz").0, connector.get("/readyz").0],
+        [200, 503]
+    );
     assert_eq!(rig.command(&["health"]).succeeds().stdout, "ok\n");
-    rig.command(&["health", "--ready"]).fails(1, &["no cycle has finished"]);
+    rig.command(&["health", "--ready"])
+        .fails(1, &["no cycle has finished"]);
 
     connector.process.advance("before-commit", "cycle-end");
     assert_eq!(connector.status()["last_cycle"]["events"], 3);
-    assert_eq!(rig.command(&["health", "--ready", "--json"]).succeeds().json_lines()[0]["answer"], "active");
+    assert_eq!(
+        rig.command(&["health", "--ready", "--json"])
+            .succeeds()
+            .json_lines()[0]["answer"],
+        "active"
+    );
     connector.process.stop();
-    rig.command(&["health"]).fails(1, &[&connector.address, "does not answer"]);
+    rig.command(&["health"])
+        .fails(1, &[&connector.address, "does not answer"]);
 }
 
 #[test]
@@ -81,9 +132,21 @@ fn a_standby_is_ready_and_claims_neither_work_nor_lag() {
     let active = Monitored::ready(&rig, &[]);
     rig.move_to_another_machine();
     let standby = Monitored::ready(&rig, &[]);
-    assert_eq!([active.get("/readyz").1, standby.get("/readyz").1], ["active", "standby"]);
-    assert_eq!([active.metric("active", ""), standby.metric("active", "")], [1.0, 0.0]);
-    assert_eq!((standby.sample("lag_seconds", ""), standby.metric("cycle_duration_seconds_count", "")), (None, 0.0));
+    assert_eq!(
+        [active.get("/readyz").1, standby.get("/readyz").1],
+        ["active", "standby"]
+    );
+    assert_eq!(
+        [active.metric("active", ""), standby.metric("active", "")],
+        [1.0, 0.0]
+    );
+    assert_eq!(
+        (
+            standby.sample("lag_seconds", ""),
+            standby.metric("cycle_duration_seconds_count", "")
+        ),
+        (None, 0.0)
+    );
 }
 
 #[test]
@@ -129,8 +192,14 @@ fn a_port_that_is_taken_is_named() {
 #[test]
 fn health_without_a_listener_claims_no_readiness() {
     let rig = Rig::new(PARCEL);
-    assert!(rig.command(&["health"]).succeeds().stdout.contains("not checked"));
+    assert!(
+        rig.command(&["health"])
+            .succeeds()
+            .stdout
+            .contains("not checked")
+    );
     rig.command(&["health", "--ready"]).fails(1, &["[http]"]);
     // Docker reserves status 2.
-    rig.command(&["health", "--config", "absent.toml"]).fails(1, &["absent.toml"]);
+    rig.command(&["health", "--config", "absent.toml"])
+        .fails(1, &["absent.toml"]);
 }

@@ -15,11 +15,18 @@ const LAX: &str = "SET sql_mode = 'ALLOW_INVALID_DATES';";
 /// Every type and every character set of the server's catalog.
 fn every_type_is_exact(method: &str, settings: &str) {
     let source = Rig::mysql(LAX).with(settings);
-    let mapping = Mapping { is_debezium: settings.contains("debezium"), is_in_millis: settings.contains("millis") };
+    let mapping = Mapping {
+        is_debezium: settings.contains("debezium"),
+        is_in_millis: settings.contains("millis"),
+    };
     let trial = Trial {
         source: &source,
         copy: &Rig::mysql(""),
-        samples: &samples::all(&source, mapping, &mut fastrand::Rng::with_seed(shop::seed())),
+        samples: &samples::all(
+            &source,
+            mapping,
+            &mut fastrand::Rng::with_seed(shop::seed()),
+        ),
         method,
         columns_a_table: 120,
         columns_a_key: COLUMNS_A_KEY,
@@ -48,5 +55,8 @@ fn in_flat_avro_of_debeziums_types_by_snapshot() {
 
 #[test]
 fn in_json_envelopes_of_debeziums_types_and_milliseconds_by_timestamp() {
-    every_type_is_exact("timestamp", "format = 'json'\ntypes = 'debezium'\ntime_precision = 'millis'");
+    every_type_is_exact(
+        "timestamp",
+        "format = 'json'\ntypes = 'debezium'\ntime_precision = 'millis'",
+    );
 }

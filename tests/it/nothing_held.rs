@@ -11,11 +11,17 @@ fn a_migration_never_waits_for_a_read_that_has_ended(case: Case, method: Method)
     let mut application = rig.connect();
     application.execute(&case.database.lock_timeout(5));
     // These wait for every transaction that has read the table, and the connector is paused.
-    let mut migrate = || application.execute("ALTER TABLE parcel ADD spare int; ALTER TABLE parcel DROP COLUMN spare");
+    let mut migrate = || {
+        application
+            .execute("ALTER TABLE parcel ADD spare int; ALTER TABLE parcel DROP COLUMN spare")
+    };
 
     let mut connector = rig.run_once_until("after-read");
     migrate();
-    for [from, to] in [["after-read", "before-commit"], ["before-commit", "cycle-end"]] {
+    for [from, to] in [
+        ["after-read", "before-commit"],
+        ["before-commit", "cycle-end"],
+    ] {
         connector.advance(from, to);
         migrate();
     }

@@ -38,7 +38,9 @@ fn events_are_net_changes(case: Case) {
     rig.execute("DELETE FROM parcel WHERE id = 4");
     rig.publishes(&[]);
 
-    rig.execute("UPDATE parcel SET note = NULL WHERE id = 1; UPDATE parcel SET note = '' WHERE id = 2");
+    rig.execute(
+        "UPDATE parcel SET note = NULL WHERE id = 1; UPDATE parcel SET note = '' WHERE id = 2",
+    );
     rig.publishes(&["u parcel 1", "u parcel 2"]);
     rig.verify();
 }
@@ -58,13 +60,19 @@ fn a_table_that_starts_empty_or_is_emptied(case: Case) {
 
 matrix!(a_row_updated_during_the_read_arrives_in_the_next_cycle: postgres, mysql, sqlserver);
 fn a_row_updated_during_the_read_arrives_in_the_next_cycle(case: Case) {
-    let rig = case.parcels_and(&format!("INSERT INTO parcel (id) SELECT n FROM {}", series(4, 1000)));
+    let rig = case.parcels_and(&format!(
+        "INSERT INTO parcel (id) SELECT n FROM {}",
+        series(4, 1000)
+    ));
     let reading = rig.run_once_until("mid-read");
     rig.execute("UPDATE parcel SET note = 'moved' WHERE id = 1");
     assert_eq!(reading.finish_from("mid-read").audit().events(), 1000);
 
     rig.publishes(&["u parcel 1"]);
-    assert_eq!(find(&rig.verify(), "r parcel 1").after()["note"], "parcel 1");
+    assert_eq!(
+        find(&rig.verify(), "r parcel 1").after()["note"],
+        "parcel 1"
+    );
 }
 
 matrix!(a_new_key_is_a_delete_and_a_create: postgres(*), mysql(snapshot, tracker), sqlserver(*));
@@ -107,10 +115,19 @@ fn the_method_can_change_between_runs(case: Case) {
     use Method::{Flag, Snapshot, Timestamp, Tracker};
     let rig = case.parcels_under(Snapshot, "never");
     // Only PostgreSQL lets a session write past the tracker's triggers.
-    let past_triggers = if rig.is_postgres() { "SET LOCAL session_replication_role = replica;" } else { "" };
-    for (method, id) in [Timestamp, Tracker, Flag, Tracker, Timestamp, Flag, Snapshot].into_iter().zip(4..) {
+    let past_triggers = if rig.is_postgres() {
+        "SET LOCAL session_replication_role = replica;"
+    } else {
+        ""
+    };
+    for (method, id) in [Timestamp, Tracker, Flag, Tracker, Timestamp, Flag, Snapshot]
+        .into_iter()
+        .zip(4..)
+    {
         // No stamp or flag points at this row, so only a full comparison finds it.
-        rig.execute(&format!("{past_triggers} INSERT INTO parcel VALUES ({id}, 'between methods', '2020-01-01', '1')"));
+        rig.execute(&format!(
+            "{past_triggers} INSERT INTO parcel VALUES ({id}, 'between methods', '2020-01-01', '1')"
+        ));
         rig.capture(&[("parcel", method)], "never");
         rig.publishes(&[&format!("c parcel {id}")]);
     }

@@ -3,11 +3,19 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::fixtures::{MIXED_SHOP, MYSQL_OUTBOX, Method, OUTBOX, OUTBOX_ENTRY, SQLSERVER_OUTBOX, entries, find};
+use crate::fixtures::{
+    MIXED_SHOP, MYSQL_OUTBOX, Method, OUTBOX, OUTBOX_ENTRY, SQLSERVER_OUTBOX, entries, find,
+};
 use crate::rig::shop::{self, Writers};
 use crate::rig::{Case, Database, Rig, matrix, series};
 
-const BEFORE_THE_COMMIT: [&str; 5] = ["before-snapshot", "after-snapshot", "mid-read", "after-read", "before-commit"];
+const BEFORE_THE_COMMIT: [&str; 5] = [
+    "before-snapshot",
+    "after-snapshot",
+    "mid-read",
+    "after-read",
+    "before-commit",
+];
 const AFTER_THE_COMMIT: [&str; 3] = ["after-commit", "before-acknowledge", "cycle-end"];
 
 matrix!(a_crash_on_either_side_of_the_commit_repeats_nothing: postgres(*), mysql(tracker, flag), sqlserver(*), json(tracker), flat(flag));
@@ -15,7 +23,11 @@ fn a_crash_on_either_side_of_the_commit_repeats_nothing(case: Case, method: Meth
     let rig = case.parcels_under(method, "never");
     rig.execute("UPDATE parcel SET note = 'first' WHERE id = 1");
     rig.crash_at("before-commit");
-    assert_eq!(rig.visible_events().len(), 3, "an uncommitted event is visible");
+    assert_eq!(
+        rig.visible_events().len(),
+        3,
+        "an uncommitted event is visible"
+    );
     rig.publishes(&["u parcel 1"]);
 
     for point in ["after-commit", "before-acknowledge"] {
@@ -51,8 +63,14 @@ fn a_crash_during_the_initial_load_repeats_nothing(case: Case) {
 matrix!(sigterm_ends_any_phase_with_status_0: json, mysql, sqlserver);
 fn sigterm_ends_any_phase_with_status_0(case: Case) {
     let rig = case.parcels();
-    for (point, id) in BEFORE_THE_COMMIT.into_iter().chain(AFTER_THE_COMMIT).zip(4..) {
-        rig.execute(&format!("INSERT INTO parcel (id, note) VALUES ({id}, '{point}')"));
+    for (point, id) in BEFORE_THE_COMMIT
+        .into_iter()
+        .chain(AFTER_THE_COMMIT)
+        .zip(4..)
+    {
+        rig.execute(&format!(
+            "INSERT INTO parcel (id, note) VALUES ({id}, '{point}')"
+        ));
         let mut connector = rig.launch(&["run"]).pause_at(point).spawn();
         connector.wait_at(point);
         connector.stop();
@@ -74,7 +92,10 @@ matrix!(rows_with_equal_stamps_survive_a_crash_between_kafka_transactions: json,
 fn rows_with_equal_stamps_survive_a_crash_between_kafka_transactions(case: Case) {
     let rig = case.parcels_under(Method::Timestamp, "never");
     rig.configure("kafka.max_transaction_events = 500");
-    rig.execute(&format!("INSERT INTO parcel (id) SELECT n FROM {}", series(4, 2003)));
+    rig.execute(&format!(
+        "INSERT INTO parcel (id) SELECT n FROM {}",
+        series(4, 2003)
+    ));
     rig.crash_at("after-commit");
     assert_eq!(rig.events().len(), 3 + 500);
 
@@ -93,14 +114,23 @@ fn an_interrupted_cycle_continues_under_its_id_from_a_fresh_read(case: Case) {
     assert_eq!(published.len(), 30);
     rig.assert_replays_with_foreign_keys(&published);
     let markers = rig.records("{name}.transaction");
-    assert!(markers.iter().all(|marker| marker.value["status"] == "BEGIN"), "{markers:?}");
+    assert!(
+        markers
+            .iter()
+            .all(|marker| marker.value["status"] == "BEGIN"),
+        "{markers:?}"
+    );
 
     rig.execute("UPDATE customer SET name = 'renamed' WHERE id = 10");
     rig.execute(&shop::delete_customer(case.database, 5));
     rig.remove_state_dir();
     rig.run_once();
     let events = rig.settles();
-    assert!(events.iter().all(|event| event.cycle() == published[0].cycle()));
+    assert!(
+        events
+            .iter()
+            .all(|event| event.cycle() == published[0].cycle())
+    );
     find(&events, "d customer 5");
 }
 
@@ -109,8 +139,15 @@ fn an_interrupted_cycle_gets_its_end_when_nothing_is_left_to_publish(case: Case)
     let rig = case.parcels().with("kafka.max_transaction_events = 2");
     rig.execute("INSERT INTO parcel (id) VALUES (4), (5), (6)");
     rig.crash_at("after-commit");
-    let published: Vec<_> = rig.events().iter().map(|event| event.after()["id"].to_string()).collect();
-    rig.execute(&format!("DELETE FROM parcel WHERE id NOT IN ({})", published.join(", ")));
+    let published: Vec<_> = rig
+        .events()
+        .iter()
+        .map(|event| event.after()["id"].to_string())
+        .collect();
+    rig.execute(&format!(
+        "DELETE FROM parcel WHERE id NOT IN ({})",
+        published.join(", ")
+    ));
     rig.run_once();
     assert_eq!(rig.verify().len(), 5);
 }
@@ -160,7 +197,14 @@ fn kill_repeatedly(rig: &Rig) {
     for _ in 0..8 {
         writers.wait_for_commits(10);
         // `run` would wait for the group to notice that its predecessor is dead.
-        let point = rng.choice(["before-snapshot", "after-read", "before-commit", "after-commit"]).unwrap();
+        let point = rng
+            .choice([
+                "before-snapshot",
+                "after-read",
+                "before-commit",
+                "after-commit",
+            ])
+            .unwrap();
         let mut connector = rig.run_once_until(point);
         connector.pause_at("cycle-end");
         connector.resume(point);
@@ -172,7 +216,10 @@ fn kill_repeatedly(rig: &Rig) {
     rig.command(&["run", "--once"]).succeeds();
     let events = rig.settles();
     for op in ['c', 'u', 'd'] {
-        assert!(events.iter().any(|event| event.op == op), "the writers caused no {op}");
+        assert!(
+            events.iter().any(|event| event.op == op),
+            "the writers caused no {op}"
+        );
     }
 }
 
@@ -226,10 +273,16 @@ fn all_five_methods_together_survive_sigkills(case: Case) {
     kill_repeatedly(&rig);
 
     let records = rig.records("outbox.event.{name}");
-    let mut ids: Vec<_> = records.iter().map(|record| record.headers["id"].clone()).collect();
+    let mut ids: Vec<_> = records
+        .iter()
+        .map(|record| record.headers["id"].clone())
+        .collect();
     ids.sort_unstable();
     assert!(!ids.is_empty());
     assert_eq!(ids, rig.column("SELECT id FROM announced ORDER BY id"));
     assert_eq!(rig.value("SELECT count(*) FROM outbox"), "0");
-    assert_eq!(rig.value("SELECT count(*) FROM invoice WHERE synced = '0'"), "0");
+    assert_eq!(
+        rig.value("SELECT count(*) FROM invoice WHERE synced = '0'"),
+        "0"
+    );
 }

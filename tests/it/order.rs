@@ -18,7 +18,10 @@ const CHAIN: &str = "
 matrix!(headers_are_created_first_and_deleted_last: postgres, mysql, sqlserver, json, flat);
 fn headers_are_created_first_and_deleted_last(case: Case) {
     let rig = case.rig(CHAIN);
-    assert_eq!(rig.next_changes(), ["r z_header 1", "r m_detail 1", "r a_part 1"]);
+    assert_eq!(
+        rig.next_changes(),
+        ["r z_header 1", "r m_detail 1", "r a_part 1"]
+    );
     rig.execute(
         "DELETE FROM a_part; DELETE FROM m_detail; DELETE FROM z_header;
          INSERT INTO z_header VALUES (2, 'one');
@@ -28,7 +31,14 @@ fn headers_are_created_first_and_deleted_last(case: Case) {
     // The deletes come first, so that the unique code is free again.
     assert_eq!(
         rig.next_changes(),
-        ["d a_part 1", "d m_detail 1", "d z_header 1", "c z_header 2", "c m_detail 2", "c a_part 2"]
+        [
+            "d a_part 1",
+            "d m_detail 1",
+            "d z_header 1",
+            "c z_header 2",
+            "c m_detail 2",
+            "c a_part 2"
+        ]
     );
     rig.verify();
 }
@@ -43,7 +53,16 @@ fn a_delete_waits_until_surviving_rows_point_elsewhere(case: Case) {
          DELETE FROM m_detail WHERE id = 1;
          DELETE FROM z_header WHERE id = 1",
     );
-    assert_eq!(rig.next_changes(), ["c z_header 2", "c m_detail 2", "u a_part 1", "d m_detail 1", "d z_header 1"]);
+    assert_eq!(
+        rig.next_changes(),
+        [
+            "c z_header 2",
+            "c m_detail 2",
+            "u a_part 1",
+            "d m_detail 1",
+            "d z_header 1"
+        ]
+    );
     rig.verify();
 }
 
@@ -54,11 +73,21 @@ fn rows_of_a_self_referring_table_go_one_by_one(case: Case) {
          INSERT INTO node VALUES (1, 3), (2, 4), (3, 2), (4, 4);
          ALTER TABLE node ADD FOREIGN KEY (parent) REFERENCES node (id)",
     );
-    assert_eq!(rig.next_changes(), ["r node 4", "r node 2", "r node 3", "r node 1"]);
+    assert_eq!(
+        rig.next_changes(),
+        ["r node 4", "r node 2", "r node 3", "r node 1"]
+    );
 
-    rig.execute("INSERT INTO node VALUES (6, NULL), (5, 6); UPDATE node SET parent = 5 WHERE id = 1");
+    rig.execute(
+        "INSERT INTO node VALUES (6, NULL), (5, 6); UPDATE node SET parent = 5 WHERE id = 1",
+    );
     rig.execute("UPDATE node SET parent = NULL WHERE id IN (2, 3, 4); DELETE FROM node WHERE id IN (2, 3, 4)");
-    assert_eq!(rig.next_changes(), ["c node 6", "c node 5", "u node 1", "d node 3", "d node 2", "d node 4"]);
+    assert_eq!(
+        rig.next_changes(),
+        [
+            "c node 6", "c node 5", "u node 1", "d node 3", "d node 2", "d node 4"
+        ]
+    );
     rig.verify();
 }
 
@@ -88,13 +117,19 @@ fn tables_that_refer_to_each_other_go_row_by_row(case: Case) {
          INSERT INTO player VALUES (2, 2), (1, 1);
          {REFERENCES}"
     ));
-    assert_eq!(rig.next_changes(), ["r team 2", "r player 2", "r team 1", "r player 1"]);
+    assert_eq!(
+        rig.next_changes(),
+        ["r team 2", "r player 2", "r team 1", "r player 1"]
+    );
     // Only PostgreSQL truncates a table while it is referred to.
     rig.execute(&format!(
         "ALTER TABLE player DROP CONSTRAINT plays_for; ALTER TABLE team DROP CONSTRAINT is_led_by;
          TRUNCATE TABLE team; TRUNCATE TABLE player; {REFERENCES}"
     ));
-    assert_eq!(rig.next_changes(), ["d player 1", "d team 1", "d player 2", "d team 2"]);
+    assert_eq!(
+        rig.next_changes(),
+        ["d player 1", "d team 1", "d player 2", "d team 2"]
+    );
     rig.verify();
 }
 
@@ -105,11 +140,18 @@ fn a_ring_is_published_together_with_a_warning(case: Case) {
          INSERT INTO node VALUES (1, 4), (2, 1), (3, NULL), (4, 1)",
     );
     let audit = rig.run_once();
-    assert!(audit.log.contains("ring") && audit.log.contains(".node"), "{}", audit.log);
+    assert!(
+        audit.log.contains("ring") && audit.log.contains(".node"),
+        "{}",
+        audit.log
+    );
     let changes = rig.changes_of(&audit);
     let at = |summary: &str| changes.iter().position(|change| change == summary).unwrap();
     assert_eq!(at("r node 1").abs_diff(at("r node 4")), 1, "{changes:?}");
-    assert!(at("r node 2") > at("r node 1").max(at("r node 4")), "{changes:?}");
+    assert!(
+        at("r node 2") > at("r node 1").max(at("r node 4")),
+        "{changes:?}"
+    );
     rig.verify_without_references();
 }
 
@@ -117,10 +159,16 @@ matrix!(references_may_be_composite_and_to_a_unique_column: postgres, mysql, sql
 fn references_may_be_composite_and_to_a_unique_column(case: Case) {
     // Only PostgreSQL lets the columns of a foreign key have other types, and another order, than the unique ones.
     let (text, number, columns) = match case.database {
-        Database::Postgres => ("text", "smallint", "(parent_region, parent_number) REFERENCES node (region, number)"),
-        Database::MySql | Database::SqlServer => {
-            ("varchar(8)", "bigint", "(parent_number, parent_region) REFERENCES node (number, region)")
-        }
+        Database::Postgres => (
+            "text",
+            "smallint",
+            "(parent_region, parent_number) REFERENCES node (region, number)",
+        ),
+        Database::MySql | Database::SqlServer => (
+            "varchar(8)",
+            "bigint",
+            "(parent_number, parent_region) REFERENCES node (number, region)",
+        ),
     };
     let rig = case.rig(&format!(
         "CREATE TABLE node (
@@ -155,7 +203,14 @@ fn the_configuration_can_add_a_reference(case: Case) {
 matrix!(a_header_that_its_method_missed_is_swept_up_before_its_detail: postgres(timestamp, flag), mysql(timestamp), sqlserver(timestamp, flag));
 fn a_header_that_its_method_missed_is_swept_up_before_its_detail(case: Case, method: Method) {
     let rig = case.shop();
-    rig.capture(&[("customer", method), ("orders", method), ("order_line", Method::Snapshot)], "never");
+    rig.capture(
+        &[
+            ("customer", method),
+            ("orders", method),
+            ("order_line", Method::Snapshot),
+        ],
+        "never",
+    );
     let rig = rig.loaded();
     rig.execute(
         "INSERT INTO customer (id, name) VALUES (11, 'unseen');
@@ -164,18 +219,31 @@ fn a_header_that_its_method_missed_is_swept_up_before_its_detail(case: Case, met
          UPDATE orders SET changed = '2020-01-01', synced = '1' WHERE id = 21;
          INSERT INTO order_line (id, order_id) VALUES (61, 21)",
     );
-    assert_eq!(rig.next_changes(), ["c customer 11", "c orders 21", "c order_line 61"]);
+    assert_eq!(
+        rig.next_changes(),
+        ["c customer 11", "c orders 21", "c order_line 61"]
+    );
     rig.verify();
 }
 
 matrix!(a_deleted_header_has_its_details_swept: postgres(timestamp, flag), mysql(flag), sqlserver(timestamp, flag));
 fn a_deleted_header_has_its_details_swept(case: Case, method: Method) {
     let rig = case.shop();
-    rig.capture(&[("customer", Method::Snapshot), ("orders", method), ("order_line", method)], "never");
+    rig.capture(
+        &[
+            ("customer", Method::Snapshot),
+            ("orders", method),
+            ("order_line", method),
+        ],
+        "never",
+    );
     let rig = rig.loaded();
     rig.execute("DELETE FROM customer WHERE id = 1");
     let audit = rig.run_once();
-    assert_eq!([audit.changes("orders"), audit.changes("order_line")], [[0, 0, 2], [0, 0, 6]]);
+    assert_eq!(
+        [audit.changes("orders"), audit.changes("order_line")],
+        [[0, 0, 2], [0, 0, 6]]
+    );
     rig.verify();
 }
 

@@ -34,7 +34,9 @@ fn rows_reach_the_broker_during_the_read_and_show_only_after_it() {
     for order in ["n", "md5(n::text)"] {
         let rig = crates(order);
         let process = read_to_the_details(&rig);
-        wait_until("rows reach the broker", || rig.kafka.end(&rig.expand(TOPIC)) > 0);
+        wait_until("rows reach the broker", || {
+            rig.kafka.end(&rig.expand(TOPIC)) > 0
+        });
         assert!(rig.visible_events().is_empty());
         process.finish_from("mid-read").succeeds();
         assert_eq!(rig.verify().len(), 5003);
@@ -46,13 +48,18 @@ fn rows_reach_the_broker_during_the_read_and_show_only_after_it() {
 
 #[test]
 fn a_read_that_fails_afterwards_publishes_nothing_and_is_not_sent_ahead_again() {
-    let rig = crates("n").with_tables("{ name = 'depot' }, { name = 'crate' }, { name = 'item', key = ['crate_id'] }");
+    let rig = crates("n").with_tables(
+        "{ name = 'depot' }, { name = 'crate' }, { name = 'item', key = ['crate_id'] }",
+    );
     rig.execute("INSERT INTO item VALUES (2, 5000)");
     rig.run_fails(1, &["public.item", "two rows have the key"]);
     let aborted = rig.kafka.end(&rig.expand(TOPIC));
     assert!(aborted > 0 && rig.visible_events().is_empty());
     rig.run_fails(1, &["two rows have the key"]);
-    assert!(rig.kafka.end(&rig.expand(TOPIC)) <= aborted + 1, "only the marker of the abort may follow");
+    assert!(
+        rig.kafka.end(&rig.expand(TOPIC)) <= aborted + 1,
+        "only the marker of the abort may follow"
+    );
 
     rig.execute("DELETE FROM item WHERE id = 2");
     rig.run_once();
@@ -62,7 +69,9 @@ fn a_read_that_fails_afterwards_publishes_nothing_and_is_not_sent_ahead_again() 
 #[test]
 fn a_duplicate_key_among_rows_that_were_sent_is_found() {
     let rig = crates("n").with_tables("{ name = 'crate', key = ['id'] }");
-    rig.execute("ALTER TABLE crate DROP CONSTRAINT crate_pkey CASCADE; INSERT INTO crate VALUES (17)");
+    rig.execute(
+        "ALTER TABLE crate DROP CONSTRAINT crate_pkey CASCADE; INSERT INTO crate VALUES (17)",
+    );
     rig.run_fails(1, &["public.crate", "two rows have the key", ":17}"]);
     assert!(rig.visible_events().is_empty());
 }

@@ -5,8 +5,10 @@ use crate::nothing_invented::shows_before_or_after;
 use crate::rig::{Case, Rig};
 
 const VIEW: &str = "CREATE VIEW shown AS TABLE parcel;";
-const TRUNCATE: &str = "CREATE TEMP TABLE kept AS TABLE parcel; TRUNCATE parcel; INSERT INTO parcel TABLE kept";
-const REWRITE: &str = "ALTER TABLE parcel ADD filler float8 DEFAULT random(); ALTER TABLE parcel DROP filler";
+const TRUNCATE: &str =
+    "CREATE TEMP TABLE kept AS TABLE parcel; TRUNCATE parcel; INSERT INTO parcel TABLE kept";
+const REWRITE: &str =
+    "ALTER TABLE parcel ADD filler float8 DEFAULT random(); ALTER TABLE parcel DROP filler";
 
 /// Parcels 1 and 2 in partition `low` and 3 in `high`; parcel 4 waits in `spare`.
 const PARTITIONED: &str = "
@@ -32,7 +34,12 @@ fn truncate_under_a_view() {
 
 #[test]
 fn truncate_of_one_partition() {
-    race(PARTITIONED, "parcel", "TRUNCATE high; INSERT INTO high VALUES (3)", &[]);
+    race(
+        PARTITIONED,
+        "parcel",
+        "TRUNCATE high; INSERT INTO high VALUES (3)",
+        &[],
+    );
 }
 
 #[test]
@@ -68,7 +75,9 @@ fn refresh_after_the_snapshot() {
 
 #[test]
 fn refresh_under_a_view() {
-    let schema = format!("{PARCEL} CREATE MATERIALIZED VIEW stored AS TABLE parcel; CREATE VIEW shown AS TABLE stored");
+    let schema = format!(
+        "{PARCEL} CREATE MATERIALIZED VIEW stored AS TABLE parcel; CREATE VIEW shown AS TABLE stored"
+    );
     race(&schema, "shown", "REFRESH MATERIALIZED VIEW stored", &[]);
 }
 
@@ -79,7 +88,12 @@ fn attach_after_the_snapshot() {
 
 #[test]
 fn attach_under_a_view() {
-    race(&format!("{PARTITIONED} {VIEW}"), "shown", ATTACH, &[('c', 4)]);
+    race(
+        &format!("{PARTITIONED} {VIEW}"),
+        "shown",
+        ATTACH,
+        &[('c', 4)],
+    );
 }
 
 #[test]
@@ -89,13 +103,17 @@ fn detach_after_the_snapshot() {
 
 #[test]
 fn detach_under_a_view() {
-    race(&format!("{PARTITIONED} {VIEW}"), "shown", DETACH, &[('d', 3)]);
+    race(
+        &format!("{PARTITIONED} {VIEW}"),
+        "shown",
+        DETACH,
+        &[('d', 3)],
+    );
 }
 
 #[test]
 fn a_partition_replaced_under_a_view() {
-    let change =
-        "DROP TABLE high; CREATE TABLE high PARTITION OF parcel FOR VALUES IN (3); INSERT INTO high VALUES (3)";
+    let change = "DROP TABLE high; CREATE TABLE high PARTITION OF parcel FOR VALUES IN (3); INSERT INTO high VALUES (3)";
     race(&format!("{PARTITIONED} {VIEW}"), "shown", change, &[]);
 }
 
@@ -111,29 +129,50 @@ const INHERITED: &str = "
 
 #[test]
 fn a_child_dropped_after_the_snapshot_with_its_rows_moved_up() {
-    race(INHERITED, "parcel", "INSERT INTO parcel TABLE child; DROP TABLE child CASCADE", &[]);
+    race(
+        INHERITED,
+        "parcel",
+        "INSERT INTO parcel TABLE child; DROP TABLE child CASCADE",
+        &[],
+    );
 }
 
 #[test]
 fn a_grandchild_dropped_under_a_view() {
-    race(&format!("{INHERITED} {VIEW}"), "shown", "INSERT INTO parcel TABLE grandchild; DROP TABLE grandchild", &[]);
+    race(
+        &format!("{INHERITED} {VIEW}"),
+        "shown",
+        "INSERT INTO parcel TABLE grandchild; DROP TABLE grandchild",
+        &[],
+    );
 }
 
 #[test]
 fn no_inherit_after_the_snapshot() {
-    race(INHERITED, "parcel", "ALTER TABLE grandchild NO INHERIT child", &[('d', 3)]);
+    race(
+        INHERITED,
+        "parcel",
+        "ALTER TABLE grandchild NO INHERIT child",
+        &[('d', 3)],
+    );
 }
 
 #[test]
 fn inherit_under_a_view() {
-    race(&format!("{INHERITED} {VIEW}"), "shown", "ALTER TABLE spare INHERIT child", &[('c', 4)]);
+    race(
+        &format!("{INHERITED} {VIEW}"),
+        "shown",
+        "ALTER TABLE spare INHERIT child",
+        &[('c', 4)],
+    );
 }
 
 #[test]
 fn a_change_of_inheritance_that_was_rolled_back_holds_up_no_read() {
     let rig = Rig::new(INHERITED).with_tables("{ name = 'parcel' }");
     let racing = rig.run_once_until("after-snapshot");
-    rig.begin("DROP TABLE grandchild; ALTER TABLE spare INHERIT child").rollback();
+    rig.begin("DROP TABLE grandchild; ALTER TABLE spare INHERIT child")
+        .rollback();
     let audit = racing.finish_from("after-snapshot").audit();
     assert_eq!(audit.events(), 3);
     assert!(!audit.log.contains("discarded"), "{}", audit.log);

@@ -31,23 +31,40 @@ impl Restored {
     fn new(release: &str, alter: fn(&mut Topic)) -> Self {
         let folder = Folder::of(release);
         let registry = StandIn::serve(folder.read_json("schemas.json"));
-        let rig = Named::new(Servers { registry: registry.url.clone(), ..Servers::from_env() }, CONNECTOR);
+        let rig = Named::new(
+            Servers {
+                registry: registry.url.clone(),
+                ..Servers::from_env()
+            },
+            CONNECTOR,
+        );
         rig.configure(&folder.read("strandline.toml"));
         rig.connect().execute(&folder.read("source.sql"));
         let mut topics: Vec<Topic> = folder.read_json("topics.json");
         topics::move_to_cluster(&mut topics, &database::cluster(&rig));
         topics.iter_mut().for_each(alter);
         let ids = topics::restore(&rig, &topics);
-        Self { rig, registry, folder, ids }
+        Self {
+            rig,
+            registry,
+            folder,
+            ids,
+        }
     }
 
     fn restore_state_dir(&self) {
-        state_dir::restore(&self.rig.state_dir(), &self.folder.read_json("state.json"), &self.ids);
+        state_dir::restore(
+            &self.rig.state_dir(),
+            &self.folder.read_json("state.json"),
+            &self.ids,
+        );
     }
 
     fn restore_target(&self) -> Rig {
         let target = Rig::new("");
-        target.connect().execute(&self.ids.replace_in(&self.folder.read("target.sql")));
+        target
+            .connect()
+            .execute(&self.ids.replace_in(&self.folder.read("target.sql")));
         target
     }
 
@@ -58,9 +75,19 @@ impl Restored {
         let audit = rig.publishes(&PENDING);
         assert_eq!(find(&rig.events(), "u orders 3").before()["note"], "third");
         let outbox = rig.records("outbox.event.{name}");
-        assert_eq!(outbox.iter().map(|record| &record.headers["id"]).collect::<Vec<_>>(), ["published", "pending"]);
+        assert_eq!(
+            outbox
+                .iter()
+                .map(|record| &record.headers["id"])
+                .collect::<Vec<_>>(),
+            ["published", "pending"]
+        );
         assert_eq!(rig.value("SELECT count(*) FROM outbox"), "0");
-        assert_eq!(rig.records("{name}.dead-letter").len(), 1, "a bad row is reported once");
+        assert_eq!(
+            rig.records("{name}.dead-letter").len(),
+            1,
+            "a bad row is reported once"
+        );
         let recorded: Schemas = self.folder.read_json("schemas.json");
         let mut added = self.registry.schemas();
         // The audit record has gained fields since 0.1.0.
@@ -77,14 +104,21 @@ fn the_checkpoint_and_the_topics_rebuild_the_mirror_and_the_targets_go_on() {
         let (rig, target) = (&restored.rig, restored.restore_target());
         let last = rig.events().pop().unwrap();
         let audit = restored.carries_on();
-        assert_eq!(audit.cycle(), Some(format!("4:{}", last.lsn + 1).as_str()), "the numbers go on");
+        assert_eq!(
+            audit.cycle(),
+            Some(format!("4:{}", last.lsn + 1).as_str()),
+            "the numbers go on"
+        );
         rig.publishes(&[]);
         rig.command(&["verify"]).succeeds();
 
         // They lack one recorded cycle, of one event, and the new one.
         assert_eq!(rig.apply(&target, &[]), [2, 4]);
         target.assert_equals(rig, &["order_line", "reading", "stock", "shelf"]);
-        assert_eq!(target.column("SELECT note FROM orders ORDER BY id"), ["applied", "published", "pending"]);
+        assert_eq!(
+            target.column("SELECT note FROM orders ORDER BY id"),
+            ["applied", "published", "pending"]
+        );
         assert_eq!(target.column("SELECT id FROM invoice"), ["1"]);
         assert_eq!(rig.apply(&target, &["--history"]), [2, 4]);
         assert_eq!(
@@ -107,18 +141,30 @@ fn a_registry_that_others_fill_needs_only_the_audit_schema_that_0_1_0_lacked() {
     let restored = Restored::new("0.1.0", |_| ());
     let rig = &restored.rig;
     rig.configure("registry.auto_register = false");
-    assert!(!rig.report(&["status"], 0)["cycles"].as_array().unwrap().is_empty(), "its audit records are still read");
+    assert!(
+        !rig.report(&["status"], 0)["cycles"]
+            .as_array()
+            .unwrap()
+            .is_empty(),
+        "its audit records are still read"
+    );
     rig.run_fails(1, &["{name}.audit-value", "strandline schemas"]);
     rig.command(&["schemas", "--out", "avro"]).succeeds();
     let subject = rig.topic("audit-value");
-    rig.registry.register(&subject, &std::fs::read_to_string(rig.path(&format!("avro/{subject}.avsc"))).unwrap());
+    rig.registry.register(
+        &subject,
+        &std::fs::read_to_string(rig.path(&format!("avro/{subject}.avsc"))).unwrap(),
+    );
     restored.carries_on();
 }
 
 /// Turns a change topic's events into tombstones, at the same offsets.
 fn erase_events(topic: &mut Topic) {
     if topic.name.contains(".public.") || topic.name.ends_with(".sales") {
-        topic.records.iter_mut().for_each(|record| record.value = None);
+        topic
+            .records
+            .iter_mut()
+            .for_each(|record| record.value = None);
     }
 }
 
@@ -130,7 +176,9 @@ fn the_state_directory_is_opened_and_not_rebuilt() {
         restored.restore_state_dir();
         restored.carries_on();
         restored.rig.remove_state_dir();
-        restored.rig.run_fails(1, &["does not hold what was published"]);
+        restored
+            .rig
+            .run_fails(1, &["does not hold what was published"]);
     }
 }
 
@@ -138,7 +186,10 @@ fn the_state_directory_is_opened_and_not_rebuilt() {
 fn the_trackers_triggers_are_trusted() {
     for release in RELEASES {
         let restored = Restored::new(release, |_| ());
-        let (rig, entries) = (&restored.rig, "SELECT count(*) FROM strandline.{name}_tracker");
+        let (rig, entries) = (
+            &restored.rig,
+            "SELECT count(*) FROM strandline.{name}_tracker",
+        );
         restored.restore_state_dir();
         assert_eq!(rig.value(entries), "1");
         let log = restored.carries_on().log;
@@ -148,11 +199,23 @@ fn the_trackers_triggers_are_trusted() {
         // With `sweep = "never"`, a table is swept only if its triggers are in doubt.
         rig.execute("UPDATE orders SET note = 'tracked' WHERE id = 1; DELETE FROM reading WHERE sensor = 'é'");
         let audit = rig.run_once();
-        assert_eq!([audit.changes("orders"), audit.changes("reading")], [[0, 1, 0], [0, 0, 1]]);
-        assert_eq!([&audit.table("orders")["swept"], &audit.table("reading")["swept"]], [false, false]);
+        assert_eq!(
+            [audit.changes("orders"), audit.changes("reading")],
+            [[0, 1, 0], [0, 0, 1]]
+        );
+        assert_eq!(
+            [
+                &audit.table("orders")["swept"],
+                &audit.table("reading")["swept"]
+            ],
+            [false, false]
+        );
 
         rig.tracker("remove");
-        assert_eq!(rig.value("SELECT count(*) FROM pg_proc WHERE proname LIKE 'strandline%'"), "0");
+        assert_eq!(
+            rig.value("SELECT count(*) FROM pg_proc WHERE proname LIKE 'strandline%'"),
+            "0"
+        );
     }
 }
 
@@ -160,7 +223,10 @@ fn the_trackers_triggers_are_trusted() {
 fn the_recorded_checkpoint_has_every_kind_of_item() {
     for release in RELEASES {
         let topics: Vec<Topic> = Folder::of(release).read_json("topics.json");
-        let state = topics.iter().find(|topic| topic.name.ends_with(".state")).unwrap();
+        let state = topics
+            .iter()
+            .find(|topic| topic.name.ends_with(".state"))
+            .unwrap();
         let kinds = state.records.iter().filter_map(|record| match &record.key {
             Some(Bytes::Text(key)) => key.split(' ').nth(1),
             _ => None,
@@ -178,13 +244,19 @@ fn assert_nothing_is_lost(today: &Outputs, is_covered: fn(&str) -> bool) {
     for release in RELEASES {
         let released: Outputs = Folder::of(release).read_json("outputs.json");
         for (output, facts) in released.0.iter().filter(|(output, _)| is_covered(output)) {
-            let now = today.0.get(output).unwrap_or_else(|| panic!("there is no output of {output}"));
+            let now = today
+                .0
+                .get(output)
+                .unwrap_or_else(|| panic!("there is no output of {output}"));
             let holds = |fact: &str| match fact.strip_suffix("null") {
                 Some(field) => now.iter().any(|found| found.starts_with(field)),
                 None => now.contains(fact),
             };
             let lost: Vec<_> = facts.iter().filter(|fact| !holds(fact)).collect();
-            assert!(lost.is_empty(), "{output} has lost {lost:#?} since {release}, and now has {now:#?}");
+            assert!(
+                lost.is_empty(),
+                "{output} has lost {lost:#?} since {release}, and now has {now:#?}"
+            );
         }
     }
 }

@@ -25,12 +25,18 @@ fn columns_are_added_dropped_renamed_and_widened() {
     let steps: [(&str, &[&str]); 9] = [
         ("ALTER TABLE parcel ADD weight int", &[]),
         ("UPDATE parcel SET weight = 5 WHERE id = 1", &["u parcel 1"]),
-        ("ALTER TABLE parcel ADD fragile boolean NOT NULL DEFAULT true", &ALL_UPDATED),
+        (
+            "ALTER TABLE parcel ADD fragile boolean NOT NULL DEFAULT true",
+            &ALL_UPDATED,
+        ),
         ("ALTER TABLE parcel DROP changed", &[]),
         ("ALTER TABLE parcel ALTER weight TYPE bigint", &[]),
         ("ALTER TABLE parcel ALTER note TYPE varchar(20)", &[]),
         ("ALTER TABLE parcel RENAME weight TO grams", &["u parcel 1"]),
-        ("ALTER TABLE parcel ALTER note TYPE text USING upper(note)", &ALL_UPDATED),
+        (
+            "ALTER TABLE parcel ALTER note TYPE text USING upper(note)",
+            &ALL_UPDATED,
+        ),
         ("DELETE FROM parcel WHERE id = 2", &["d parcel 2"]),
     ];
     for (sql, expected) in steps {
@@ -61,7 +67,9 @@ fn a_column_dropped_and_later_added_again_is_empty() {
 
 #[test]
 fn a_column_changed_between_snapshot_and_read_is_not_misread() {
-    let rig = Rig::new("CREATE TABLE pair (id int PRIMARY KEY, a text, b text); INSERT INTO pair VALUES (1, 'a', 'b')");
+    let rig = Rig::new(
+        "CREATE TABLE pair (id int PRIMARY KEY, a text, b text); INSERT INTO pair VALUES (1, 'a', 'b')",
+    );
     let racing = rig.run_once_until("after-snapshot");
     rig.execute("ALTER TABLE pair DROP a");
     racing.finish_from("after-snapshot").succeeds();
@@ -74,9 +82,18 @@ fn tables_appear_vanish_and_return_under_a_wildcard() {
     let mut connector = rig.start();
     let create = "CREATE TABLE shelf (id int PRIMARY KEY, note text); INSERT INTO shelf VALUES";
     let steps: [(&str, &[&str]); 3] = [
-        (&format!("{create} (1, 'a'), (2, 'b'), (3, 'c')"), &["r shelf 1", "r shelf 2", "r shelf 3"]),
-        ("DROP TABLE shelf; DELETE FROM parcel WHERE id = 1", &["d parcel 1"]),
-        (&format!("{create} (1, 'a'), (2, 'new'), (4, 'd')"), &["c shelf 4", "d shelf 3", "u shelf 2"]),
+        (
+            &format!("{create} (1, 'a'), (2, 'b'), (3, 'c')"),
+            &["r shelf 1", "r shelf 2", "r shelf 3"],
+        ),
+        (
+            "DROP TABLE shelf; DELETE FROM parcel WHERE id = 1",
+            &["d parcel 1"],
+        ),
+        (
+            &format!("{create} (1, 'a'), (2, 'new'), (4, 'd')"),
+            &["c shelf 4", "d shelf 3", "u shelf 2"],
+        ),
     ];
     for (sql, expected) in steps {
         assert_eq!(changes_after(&rig, &mut connector, sql), expected, "{sql}");
@@ -93,7 +110,9 @@ fn a_schema_that_the_registry_refuses_stops_with_the_way_on() {
     let mut connector = rig.start();
     connector.wait_for_fresh_cycle();
     rig.execute("ALTER TABLE parcel ALTER note TYPE int USING id * 10");
-    connector.finish().fails(1, &[&subject, "note", "NONE", "topic"]);
+    connector
+        .finish()
+        .fails(1, &[&subject, "note", "NONE", "topic"]);
     assert_eq!(rig.events().len(), 3);
 
     rig.registry.set_compatibility(&subject, "NONE");
@@ -105,7 +124,10 @@ fn a_schema_that_the_registry_refuses_stops_with_the_way_on() {
 
 #[test]
 fn a_change_of_scale_or_unit_stops_though_the_registry_may_accept_it() {
-    for (from, to, value) in [("numeric(8, 2)", "numeric(8, 3)", "1.5"), ("date", "timestamptz", "2024-01-02")] {
+    for (from, to, value) in [
+        ("numeric(8, 2)", "numeric(8, 3)", "1.5"),
+        ("date", "timestamptz", "2024-01-02"),
+    ] {
         let rig = Rig::new(&format!(
             "CREATE TABLE parcel (id int PRIMARY KEY, measure {from}); INSERT INTO parcel VALUES (1, '{value}')"
         ))
@@ -139,7 +161,9 @@ fn a_changed_key_stops_with_the_way_on() {
 
 #[test]
 fn a_key_column_can_be_retyped_where_its_avro_type_stays() {
-    let rig = Rig::new("CREATE TABLE code (id varchar(5) PRIMARY KEY); INSERT INTO code VALUES ('a')").loaded();
+    let rig =
+        Rig::new("CREATE TABLE code (id varchar(5) PRIMARY KEY); INSERT INTO code VALUES ('a')")
+            .loaded();
     rig.execute("ALTER TABLE code ALTER id TYPE text; INSERT INTO code VALUES ('longer')");
     rig.publishes(&["c code longer"]);
     rig.verify();
@@ -148,11 +172,15 @@ fn a_key_column_can_be_retyped_where_its_avro_type_stays() {
 #[test]
 fn a_column_that_returns_is_cleared_in_the_rows_that_changed_while_it_was_gone() {
     let (rig, replica, history) = (Rig::parcels(), Rig::new(""), Rig::new(""));
-    let follow =
-        || [(&replica, &[][..]), (&history, &["--history"])].map(|(target, options)| rig.apply(target, options));
+    let follow = || {
+        [(&replica, &[][..]), (&history, &["--history"])]
+            .map(|(target, options)| rig.apply(target, options))
+    };
     follow();
     rig.cycle("ALTER TABLE parcel DROP note");
-    rig.cycle("UPDATE parcel SET changed = now() WHERE id = 1; UPDATE parcel SET id = 4 WHERE id = 2");
+    rig.cycle(
+        "UPDATE parcel SET changed = now() WHERE id = 1; UPDATE parcel SET id = 4 WHERE id = 2",
+    );
     follow();
     rig.remove_state_dir();
     rig.execute("ALTER TABLE parcel ADD note text");
@@ -165,10 +193,16 @@ fn a_column_that_returns_is_cleared_in_the_rows_that_changed_while_it_was_gone()
     follow();
     let rows = rig.dump("(SELECT id, note, changed FROM parcel)");
     assert_eq!(replica.dump("(SELECT id, note, changed FROM parcel)"), rows);
-    assert_eq!(history.dump("(SELECT id, note, changed FROM parcel_history WHERE is_current)"), rows);
+    assert_eq!(
+        history.dump("(SELECT id, note, changed FROM parcel_history WHERE is_current)"),
+        rows
+    );
 
     // With no change in between, nothing has stayed behind.
-    for sql in ["ALTER TABLE parcel DROP note", "ALTER TABLE parcel ADD note text"] {
+    for sql in [
+        "ALTER TABLE parcel DROP note",
+        "ALTER TABLE parcel ADD note text",
+    ] {
         rig.execute(sql);
         rig.publishes(&[]);
     }
@@ -200,6 +234,12 @@ fn a_target_that_was_loaded_without_a_column_gets_its_values_when_it_returns() {
     rig.apply(&history, &["--history"]);
     let rows = rig.dump("(SELECT id, note, changed FROM parcel)");
     assert_eq!(replica.dump("(SELECT id, note, changed FROM parcel)"), rows);
-    assert_eq!(history.dump("(SELECT id, note, changed FROM parcel_history WHERE is_current)"), rows);
-    assert_eq!(replica.value("SELECT position ? 'left_out' FROM strandline.applied"), "f");
+    assert_eq!(
+        history.dump("(SELECT id, note, changed FROM parcel_history WHERE is_current)"),
+        rows
+    );
+    assert_eq!(
+        replica.value("SELECT position ? 'left_out' FROM strandline.applied"),
+        "f"
+    );
 }

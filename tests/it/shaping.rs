@@ -15,7 +15,9 @@ const PEOPLE: &str = "
     INSERT INTO person VALUES (1, 'zq7-address', 'zq7-pin', 0, '2000-01-02'), (2, NULL, NULL, 0, NULL);";
 
 fn people(settings: &str) -> Rig {
-    Rig::new(PEOPLE).with("mask_key = 'zq7-mask'").with_tables(&format!("{{ name = 'person', {settings} }}"))
+    Rig::new(PEOPLE)
+        .with("mask_key = 'zq7-mask'")
+        .with_tables(&format!("{{ name = 'person', {settings} }}"))
 }
 
 fn hmac(key: &str, text: &str) -> String {
@@ -28,8 +30,13 @@ fn hmac(key: &str, text: &str) -> String {
 #[track_caller]
 fn assert_no_secret(rig: &Rig, output: &str) {
     let records = rig.kafka.read(|topic| topic.contains(&rig.name));
-    let in_kafka = records.into_iter().flat_map(|record| [record.key, record.value]).flatten();
-    let on_disk = files_in(&rig.state_dir()).into_iter().map(|file| fs::read(file).unwrap());
+    let in_kafka = records
+        .into_iter()
+        .flat_map(|record| [record.key, record.value])
+        .flatten();
+    let on_disk = files_in(&rig.state_dir())
+        .into_iter()
+        .map(|file| fs::read(file).unwrap());
     for bytes in in_kafka.chain(on_disk).chain([output.into()]) {
         let text = String::from_utf8_lossy(&bytes);
         assert!(!text.contains("zq7"), "a secret is in {text:.2000}");
@@ -42,7 +49,10 @@ fn columns_that_are_left_out_give_no_events() {
         let rig = people(settings).loaded();
         rig.execute("UPDATE person SET pin = 'zq7-new'");
         let audit = rig.publishes(&[]);
-        assert_eq!(*find(&rig.verify(), "r person 1").after(), json!({ "id": 1, "seen": 0 }));
+        assert_eq!(
+            *find(&rig.verify(), "r person 1").after(),
+            json!({ "id": 1, "seen": 0 })
+        );
         assert_no_secret(&rig, &audit.log);
     }
 }
@@ -69,7 +79,13 @@ fn a_hashed_column_is_an_hmac_of_its_text() {
     let audit = rig.run_once();
     let events = rig.events();
     let row = find(&events, "r person 1").after();
-    assert_eq!([&row["email"], &row["born"]], [&hmac("zq7-mask", "zq7-address"), &hmac("zq7-mask", "2000-01-02")]);
+    assert_eq!(
+        [&row["email"], &row["born"]],
+        [
+            &hmac("zq7-mask", "zq7-address"),
+            &hmac("zq7-mask", "2000-01-02")
+        ]
+    );
     assert!(find(&events, "r person 2").after()["email"].is_null());
     assert_no_secret(&rig, &format!("{audit:?}"));
 
@@ -86,13 +102,19 @@ fn a_hashed_key_is_followed_without_showing_it(method: Method) {
     );
     rig.capture(&[("person", method)], "0s");
     rig.configure("mask_key = 'key'");
-    rig.set_tables(&method.entry("person", "0s").replacen('{', "{ hash = ['email'],", 1));
+    rig.set_tables(
+        &method
+            .entry("person", "0s")
+            .replacen('{', "{ hash = ['email'],", 1),
+    );
     let load = rig.run_once();
     rig.execute(
         "UPDATE person SET seen = 1, changed = now(), synced = false; DELETE FROM person WHERE email = 'zq7-b'",
     );
-    let cycle =
-        rig.publishes(&[&format!("u person {}", hmac("key", "zq7-a")), &format!("d person {}", hmac("key", "zq7-b"))]);
+    let cycle = rig.publishes(&[
+        &format!("u person {}", hmac("key", "zq7-a")),
+        &format!("d person {}", hmac("key", "zq7-b")),
+    ]);
     assert_no_secret(&rig, &format!("{load:?} {cycle:?}"));
 }
 
@@ -130,8 +152,13 @@ fn a_change_of_settings_publishes_just_the_rows_whose_image_changes() {
     }
     let events = rig.events();
     rig.assert_folds_to_source(&events);
-    let masked = events.iter().find(|event| event.after()["email"] == hmac("zq7-mask", "zq7-address"));
-    assert!(masked.unwrap().before()["email"].is_null(), "the clear value is published again");
+    let masked = events
+        .iter()
+        .find(|event| event.after()["email"] == hmac("zq7-mask", "zq7-address"));
+    assert!(
+        masked.unwrap().before()["email"].is_null(),
+        "the clear value is published again"
+    );
 }
 
 for_each_method!(a_row_that_leaves_the_filter_is_a_delete);
@@ -151,8 +178,11 @@ fn a_row_that_leaves_the_filter_is_a_delete(method: Method) {
 #[test]
 fn every_slows_a_table_and_those_related_to_it() {
     let rig = Rig::new(&format!("{} {PARCEL}", shop::SCHEMA));
-    let tables =
-        |every| format!("{{ name = 'customer', every = '{every}' }}, {{ name = 'orders' }}, {{ name = 'parcel' }}");
+    let tables = |every| {
+        format!(
+            "{{ name = 'customer', every = '{every}' }}, {{ name = 'orders' }}, {{ name = 'parcel' }}"
+        )
+    };
     let rig = rig.with_tables(&tables("1h")).loaded();
     rig.execute(
         "INSERT INTO customer VALUES (11, 'new'); INSERT INTO orders VALUES (21, 11, 'new');
@@ -166,8 +196,13 @@ fn every_slows_a_table_and_those_related_to_it() {
 
 #[test]
 fn ready_is_asked_inside_the_snapshot() {
-    let rig = Rig::new(&format!("{PARCEL} CREATE TABLE batch AS SELECT false AS loading"));
-    let rig = rig.with("source.ready = 'SELECT NOT loading FROM batch'").with_tables("{ name = 'parcel' }").loaded();
+    let rig = Rig::new(&format!(
+        "{PARCEL} CREATE TABLE batch AS SELECT false AS loading"
+    ));
+    let rig = rig
+        .with("source.ready = 'SELECT NOT loading FROM batch'")
+        .with_tables("{ name = 'parcel' }")
+        .loaded();
     for point in ["after-snapshot", "before-snapshot"] {
         let cycle = rig.run_once_until(point);
         rig.execute("UPDATE batch SET loading = true; DELETE FROM parcel");
@@ -182,7 +217,10 @@ fn ready_is_asked_inside_the_snapshot() {
 #[test]
 fn a_ready_query_that_gives_no_boolean_is_named() {
     let rig = Rig::new(PARCEL);
-    for query in ["SELECT note FROM parcel WHERE id = 1", "SELECT done FROM nowhere"] {
+    for query in [
+        "SELECT note FROM parcel WHERE id = 1",
+        "SELECT done FROM nowhere",
+    ] {
         rig.configure(&format!("source.ready = '{query}'"));
         rig.run_fails(2, &["ready"]);
     }
@@ -192,13 +230,17 @@ fn a_ready_query_that_gives_no_boolean_is_named() {
 #[test]
 fn a_resync_erases_excluded_and_hashed_values_from_the_state_directory() {
     let holds_secret = |rig: &Rig| {
-        let mut files = files_in(&rig.state_dir()).into_iter().map(|file| fs::read(file).unwrap());
+        let mut files = files_in(&rig.state_dir())
+            .into_iter()
+            .map(|file| fs::read(file).unwrap());
         files.any(|bytes| bytes.windows(3).any(|window| window == b"zq7"))
     };
     // The small table stays in the store's journal, and the large one goes to its sorted files.
     for (rows, crash) in [(3, false), (8000, true)] {
         let rig = people("ignore = []");
-        rig.execute(&format!("INSERT INTO person SELECT n, 'zq7-' || n, 'zq7-pin' FROM generate_series(3, {rows}) n"));
+        rig.execute(&format!(
+            "INSERT INTO person SELECT n, 'zq7-' || n, 'zq7-pin' FROM generate_series(3, {rows}) n"
+        ));
         rig.run_once();
         assert!(holds_secret(&rig));
 
@@ -207,13 +249,21 @@ fn a_resync_erases_excluded_and_hashed_values_from_the_state_directory() {
             rig.command(&["resync", "person"]).succeeds();
             rig.crash_at("after-commit");
         } else {
-            rig.follow_advice(&rig.command(&["run", "--once"]).succeeds().says(&["values of email, pin"]).stderr);
+            rig.follow_advice(
+                &rig.command(&["run", "--once"])
+                    .succeeds()
+                    .says(&["values of email, pin"])
+                    .stderr,
+            );
         }
         rig.run_once();
         assert!(!holds_secret(&rig), "{rows} rows");
 
         rig.execute("DELETE FROM person WHERE id = 3");
         let audit = rig.run_once();
-        assert_eq!((audit.changes("person"), audit.log.as_str()), ([0, 0, 1], ""));
+        assert_eq!(
+            (audit.changes("person"), audit.log.as_str()),
+            ([0, 0, 1], "")
+        );
     }
 }

@@ -12,12 +12,20 @@ fn loaded(sql: &str) -> Rig {
 
 #[test]
 fn only_written_rows_are_read() {
-    let rig = loaded(&format!("{PARCEL} INSERT INTO parcel (id) SELECT generate_series(4, 500)"));
+    let rig = loaded(&format!(
+        "{PARCEL} INSERT INTO parcel (id) SELECT generate_series(4, 500)"
+    ));
     assert_eq!(rig.publishes(&[]).table("parcel")["rows_read"], 0);
 
-    rig.execute("UPDATE parcel SET note = 'new' WHERE id = 7; INSERT INTO parcel (id) VALUES (501)");
+    rig.execute(
+        "UPDATE parcel SET note = 'new' WHERE id = 7; INSERT INTO parcel (id) VALUES (501)",
+    );
     rig.wait_for_older_transactions();
-    assert_eq!(rig.publishes(&["u parcel 7", "c parcel 501"]).table("parcel")["rows_read"], 2);
+    assert_eq!(
+        rig.publishes(&["u parcel 7", "c parcel 501"])
+            .table("parcel")["rows_read"],
+        2
+    );
 
     rig.remove_state_dir();
     assert_eq!(rig.publishes(&[]).table("parcel")["rows_read"], 0);
@@ -75,7 +83,9 @@ fn an_open_transaction_does_not_make_cycles_read_more_and_more(method: Method) {
 
 #[test]
 fn a_full_comparison_finds_a_second_row_under_a_key_whose_first_is_unchanged() {
-    let rig = Rig::new(PARCEL).with_tables("{ name = 'parcel', key = ['note'], where = 'true' }").loaded();
+    let rig = Rig::new(PARCEL)
+        .with_tables("{ name = 'parcel', key = ['note'], where = 'true' }")
+        .loaded();
     rig.execute("INSERT INTO parcel (note) VALUES ('parcel 1')");
     rig.run_fails(1, &["public.parcel", "duplicate", "parcel 1"]);
 }
@@ -83,8 +93,14 @@ fn a_full_comparison_finds_a_second_row_under_a_key_whose_first_is_unchanged() {
 #[test]
 fn vacuum_and_rewrites_give_no_events_and_hide_none() {
     let rig = loaded(PARCEL);
-    for maintenance in ["VACUUM FREEZE parcel", "VACUUM FULL parcel", "CLUSTER parcel USING parcel_pkey"] {
-        rig.execute(&format!("UPDATE parcel SET note = '{maintenance}' WHERE id = 1"));
+    for maintenance in [
+        "VACUUM FREEZE parcel",
+        "VACUUM FULL parcel",
+        "CLUSTER parcel USING parcel_pkey",
+    ] {
+        rig.execute(&format!(
+            "UPDATE parcel SET note = '{maintenance}' WHERE id = 1"
+        ));
         rig.wait_for_older_transactions();
         rig.execute(maintenance);
         rig.publishes(&["u parcel 1"]);
@@ -156,7 +172,11 @@ fn partitions_share_a_topic_and_bring_and_take_their_rows() {
          ALTER TABLE visit DETACH PARTITION visit_1; ALTER TABLE visit_1 SET SCHEMA attic",
     );
     rig.publishes(&["c visit 4,0", "d visit 1,1"]);
-    assert!(rig.verify().iter().all(|event| event.record.topic == rig.topic("public.visit")));
+    assert!(
+        rig.verify()
+            .iter()
+            .all(|event| event.record.topic == rig.topic("public.visit"))
+    );
 }
 
 #[test]
@@ -176,7 +196,9 @@ fn rows_of_inheriting_children_come_and_go_with_them() {
 fn a_filter_that_looks_elsewhere_takes_no_shortcut() {
     let rig = Rig::new(&format!("{PARCEL} CREATE TABLE wanted AS SELECT 1 AS id"));
     rig.wait_for_older_transactions();
-    let rig = rig.with_tables("{ name = 'parcel', where = 'id IN (SELECT id FROM wanted)' }").loaded();
+    let rig = rig
+        .with_tables("{ name = 'parcel', where = 'id IN (SELECT id FROM wanted)' }")
+        .loaded();
     rig.execute("UPDATE wanted SET id = 2");
     rig.publishes(&["d parcel 1", "c parcel 2"]);
     rig.verify();
@@ -187,7 +209,9 @@ fn column_level_grants_are_enough() {
     let rig = Rig::new(&format!(
         "{PARCEL} REVOKE SELECT ON parcel FROM {{name}}; GRANT SELECT (id, note) ON parcel TO {{name}}"
     ));
-    let rig = rig.with_tables("{ name = 'parcel', columns = ['id', 'note'] }").loaded();
+    let rig = rig
+        .with_tables("{ name = 'parcel', columns = ['id', 'note'] }")
+        .loaded();
     rig.execute("UPDATE parcel SET note = 'new' WHERE id = 1; DELETE FROM parcel WHERE id = 2");
     rig.publishes(&["u parcel 1", "d parcel 2"]);
     rig.verify();

@@ -13,7 +13,8 @@ const LOG: &str = "
     CREATE TABLE log_3 PARTITION OF log FOR VALUES FROM (30) TO (40);
     CREATE TABLE log_4 PARTITION OF log DEFAULT;";
 
-const WRITES: &str = "SELECT coalesce(sum(n_tup_ins + n_tup_upd + n_tup_del), 0) FROM pg_stat_user_tables";
+const WRITES: &str =
+    "SELECT coalesce(sum(n_tup_ins + n_tup_upd + n_tup_del), 0) FROM pg_stat_user_tables";
 
 fn quiet(table: &str, sweep: &str) -> String {
     format!("{{ name = '{table}', skip_quiet = true, sweep = '{sweep}' }}")
@@ -27,7 +28,8 @@ fn write(rig: &Rig, sql: &str, rows: u64) {
 }
 
 fn write_uncounted(rig: &Rig, sql: &str) {
-    rig.begin(&format!("SET LOCAL track_counts = off; {sql}")).commit();
+    rig.begin(&format!("SET LOCAL track_counts = off; {sql}"))
+        .commit();
 }
 
 fn lock(rig: &Rig, tables: &str) -> Session {
@@ -36,7 +38,11 @@ fn lock(rig: &Rig, tables: &str) -> Session {
 
 fn log() -> Rig {
     let rig = Rig::new("").with_tables(&quiet("log", "1h"));
-    write(&rig, &format!("{LOG} INSERT INTO log SELECT generate_series(0, 45, 5)"), 10);
+    write(
+        &rig,
+        &format!("{LOG} INSERT INTO log SELECT generate_series(0, 45, 5)"),
+        10,
+    );
     rig.loaded()
 }
 
@@ -49,7 +55,11 @@ fn a_quiet_table_is_not_scanned_and_a_written_one_is() {
     let locked = lock(&rig, "parcel");
     rig.publishes(&[]);
     locked.commit();
-    write(&rig, "DELETE FROM parcel WHERE id = 1; UPDATE parcel SET note = '' WHERE id = 2", 2);
+    write(
+        &rig,
+        "DELETE FROM parcel WHERE id = 1; UPDATE parcel SET note = '' WHERE id = 2",
+        2,
+    );
     rig.publishes(&["d parcel 1", "u parcel 2"]);
     rig.execute("TRUNCATE parcel");
     rig.publishes(&["d parcel 2", "d parcel 3"]);
@@ -58,7 +68,11 @@ fn a_quiet_table_is_not_scanned_and_a_written_one_is() {
 #[test]
 fn only_the_written_partitions_are_scanned() {
     let rig = log();
-    write(&rig, "INSERT INTO log VALUES (11), (99); UPDATE log SET note = '' WHERE id = 15", 3);
+    write(
+        &rig,
+        "INSERT INTO log VALUES (11), (99); UPDATE log SET note = '' WHERE id = 15",
+        3,
+    );
     // The connector's session passes all its counts on by the time that it has ended.
     let scans = || {
         rig.wait_for("SELECT count(*) = 0 FROM pg_stat_activity WHERE usename = '{name}'");
@@ -66,13 +80,26 @@ fn only_the_written_partitions_are_scanned() {
     };
     let before = scans();
     rig.publishes(&["c log 11", "u log 15", "c log 99"]);
-    let scanned = || Vec::from_iter(scans().iter().zip(&before).map(|(now, before)| now != before));
-    wait_until("just two partitions have been scanned", || scanned() == [false, true, false, false, true]);
+    let scanned = || {
+        Vec::from_iter(
+            scans()
+                .iter()
+                .zip(&before)
+                .map(|(now, before)| now != before),
+        )
+    };
+    wait_until("just two partitions have been scanned", || {
+        scanned() == [false, true, false, false, true]
+    });
     let locked = lock(&rig, "log");
     rig.publishes(&[]);
     locked.commit();
 
-    write(&rig, "DELETE FROM log WHERE id = 20; INSERT INTO log VALUES (21)", 2);
+    write(
+        &rig,
+        "DELETE FROM log WHERE id = 20; INSERT INTO log VALUES (21)",
+        2,
+    );
     rig.publishes(&["d log 20", "c log 21"]);
     write(&rig, "UPDATE log SET id = 31 WHERE id = 0", 2);
     rig.publishes(&["d log 0", "c log 31"]);
@@ -129,7 +156,10 @@ fn a_late_header_is_swept_for_its_detail() {
     let rig = log().with_tables(&format!("{}, {{ name = 'remark' }}", quiet("log", "1h")));
     rig.execute("CREATE TABLE remark (id int PRIMARY KEY, log_id int REFERENCES log)");
     rig.run_once();
-    write_uncounted(&rig, "INSERT INTO log VALUES (1); INSERT INTO remark VALUES (1, 1)");
+    write_uncounted(
+        &rig,
+        "INSERT INTO log VALUES (1); INSERT INTO remark VALUES (1, 1)",
+    );
     rig.publishes(&["c log 1", "c remark 1"]);
 }
 
@@ -137,7 +167,11 @@ fn a_late_header_is_swept_for_its_detail() {
 fn it_is_refused_or_warned_of_where_nothing_is_counted() {
     let rig = Rig::new(&format!("{PARCEL} CREATE VIEW shown AS TABLE parcel"));
     rig.set_tables("{ name = 'shown', key = ['id'], skip_quiet = true }");
-    assert!(rig.run_once().log.contains("public.shown: the server counts no writes to it"));
+    assert!(
+        rig.run_once()
+            .log
+            .contains("public.shown: the server counts no writes to it")
+    );
     rig.execute("DELETE FROM parcel WHERE id = 1");
     rig.publishes(&["d shown 1"]);
     rig.set_tables("{ name = 'q', query = 'TABLE parcel', key = ['id'], skip_quiet = true }");

@@ -40,26 +40,48 @@ fn next_cycle(process: &mut Process) {
 }
 
 fn rows_read(audits: &[Value], table: &str) -> i64 {
-    let tables = audits.iter().flat_map(|audit| audit["tables"].as_array().unwrap());
-    tables.filter(|read| read["table"] == table).map(|read| read["rows_read"].as_i64().unwrap()).sum()
+    let tables = audits
+        .iter()
+        .flat_map(|audit| audit["tables"].as_array().unwrap());
+    tables
+        .filter(|read| read["table"] == table)
+        .map(|read| read["rows_read"].as_i64().unwrap())
+        .sum()
 }
 
 fn lags(audit: &Value) -> Vec<String> {
     let lags = audit["lagging"].as_array().unwrap().iter();
-    lags.map(|lag| format!("{} {}", lag["table"].as_str().unwrap(), lag["reason"].as_str().unwrap())).collect()
+    lags.map(|lag| {
+        format!(
+            "{} {}",
+            lag["table"].as_str().unwrap(),
+            lag["reason"].as_str().unwrap()
+        )
+    })
+    .collect()
 }
 
 fn cycles(events: &[Event]) -> usize {
-    events.iter().map(Event::cycle).collect::<BTreeSet<_>>().len()
+    events
+        .iter()
+        .map(Event::cycle)
+        .collect::<BTreeSet<_>>()
+        .len()
 }
 
 #[test]
 fn run_once_returns_when_the_load_is_whole_and_tells_its_progress() {
     let rig = crates();
     let audits = run_to_the_end(&rig);
-    assert_eq!(lags(&audits[0]), ["public.crate loading", "public.item waiting"]);
+    assert_eq!(
+        lags(&audits[0]),
+        ["public.crate loading", "public.item waiting"]
+    );
     let progress = audits[0]["lagging"][0]["cause"].as_str().unwrap();
-    assert!(progress.contains("10 rows, about 25%") && progress.ends_with("left"), "{progress}");
+    assert!(
+        progress.contains("10 rows, about 25%") && progress.ends_with("left"),
+        "{progress}"
+    );
     assert!(lags(audits.last().unwrap()).is_empty());
 
     let events = rig.verify();
@@ -77,8 +99,13 @@ fn other_tables_publish_between_slices_and_no_snapshot_is_held() {
     rig.execute("DELETE FROM parcel WHERE id = 1");
     next_cycle(&mut process);
     let history = rig.history();
-    assert!(history.contains(&"d parcel 1".to_owned()) && !history.contains(&"r crate 40".to_owned()), "{history:?}");
-    rig.command(&["status", "--check"]).fails(1, &[]).says(&["public.crate is loading"]);
+    assert!(
+        history.contains(&"d parcel 1".to_owned()) && !history.contains(&"r crate 40".to_owned()),
+        "{history:?}"
+    );
+    rig.command(&["status", "--check"])
+        .fails(1, &[])
+        .says(&["public.crate is loading"]);
     process.finish_from("cycle-end").succeeds();
     rig.verify();
 }
@@ -89,7 +116,8 @@ fn it_resumes_where_it_stood_also_without_its_state_directory() {
     rig.wait_for_older_transactions();
     after_cycles(&rig, 3).kill();
     rig.remove_state_dir();
-    rig.command(&["verify"]).fails(1, &["public.crate", "being loaded in slices"]);
+    rig.command(&["verify"])
+        .fails(1, &["public.crate", "being loaded in slices"]);
     assert_eq!(rows_read(&run_to_the_end(&rig), "public.crate"), 10);
     assert_eq!(rig.verify().len(), 120);
 }
@@ -99,7 +127,9 @@ fn rows_that_move_between_pages_or_hand_over_a_unique_value_arrive_in_order() {
     let rig = crates();
     let process = after_cycles(&rig, 1);
     // The vacuum makes room on the first page, which has been read.
-    rig.execute("DELETE FROM crate WHERE id BETWEEN 2 AND 6; UPDATE crate SET code = 'free' WHERE id = 1");
+    rig.execute(
+        "DELETE FROM crate WHERE id BETWEEN 2 AND 6; UPDATE crate SET code = 'free' WHERE id = 1",
+    );
     rig.execute("VACUUM crate");
     rig.execute("UPDATE crate SET code = 'code 1' WHERE id = 25; UPDATE crate SET code = 'code 2' WHERE id = 15");
     process.finish_from("cycle-end").succeeds();
@@ -114,7 +144,10 @@ fn a_header_keeps_its_rows_until_its_details_are_whole() {
     rig.execute("DELETE FROM crate WHERE id = 2; UPDATE crate SET code = 'goes on' WHERE id = 3");
     next_cycle(&mut process);
     let history = rig.history();
-    assert!(history.contains(&"u crate 3".to_owned()) && !history.contains(&"d crate 2".to_owned()), "{history:?}");
+    assert!(
+        history.contains(&"u crate 3".to_owned()) && !history.contains(&"d crate 2".to_owned()),
+        "{history:?}"
+    );
     process.finish_from("cycle-end").succeeds();
     rig.verify();
 }
@@ -162,7 +195,16 @@ fn a_resync_repeats_each_row_once_through_a_crash() {
 fn apply_does_not_reload_from_a_topic_that_is_half_filled() {
     let rig = Rig::new(CRATES).loaded().with(SLICED);
     let target = Rig::new("");
-    let apply = || rig.command(&["apply", "--once", "--timeout", "2s", "--target", &target.owner_url()]);
+    let apply = || {
+        rig.command(&[
+            "apply",
+            "--once",
+            "--timeout",
+            "2s",
+            "--target",
+            &target.owner_url(),
+        ])
+    };
     apply().succeeds();
     rig.execute("ALTER TABLE crate ALTER id TYPE bigint");
     rig.command(&["resync", "crate"]).succeeds();
@@ -182,7 +224,11 @@ fn a_table_that_refers_to_itself_keeps_one_snapshot_and_says_so() {
     );
     rig.configure(SLICED);
     let audit = rig.run_once();
-    assert!(audit.log.contains("public.part was loaded in one snapshot"), "{}", audit.log);
+    assert!(
+        audit.log.contains("public.part was loaded in one snapshot"),
+        "{}",
+        audit.log
+    );
     assert_eq!(rig.verify().len(), 40);
 }
 
@@ -191,7 +237,9 @@ fn run_once_fails_if_ready_turns_it_away_before_the_load_is_whole() {
     let rig = crates().with("source.ready = 'SELECT count(*) = 40 FROM crate'");
     let process = after_cycles(&rig, 1);
     rig.execute("DELETE FROM crate WHERE id = 40");
-    process.finish_from("cycle-end").fails(1, &["public.crate is loaded in part", "source.ready"]);
+    process
+        .finish_from("cycle-end")
+        .fails(1, &["public.crate is loaded in part", "source.ready"]);
 }
 
 for_each_method!(a_parallel_load_under_writes_survives_a_kill_at_each_failpoint);
@@ -209,17 +257,24 @@ fn a_parallel_load_under_writes_survives_a_kill_at_each_failpoint(method: Method
         "before-acknowledge",
         "cycle-end",
     ];
-    let rig = Rig::new(shop::SCHEMA).with(SLICED).with("source.connections = 3\nkafka.max_transaction_events = 40");
+    let rig = Rig::new(shop::SCHEMA)
+        .with(SLICED)
+        .with("source.connections = 3\nkafka.max_transaction_events = 40");
     rig.execute(
         "INSERT INTO orders SELECT n, 1 + n % 10, 'old' FROM generate_series(1001, 2500) n;
          INSERT INTO order_line SELECT n, n, 1 FROM generate_series(1001, 2500) n;",
     );
-    rig.capture(&["customer", "orders", "order_line", "invoice"].map(|table| (table, method)), "0s");
+    rig.capture(
+        &["customer", "orders", "order_line", "invoice"].map(|table| (table, method)),
+        "0s",
+    );
     let writers = Writers::start(&rig, 2, shop::seed());
     // Once while the headers load, and once among the details.
     for table in ["orders", "order_line"] {
         let mut process = after_cycles(&rig, 1);
-        while !process.stdout().contains(&format!(r#"{{"table":"public.{table}","reason":"loading","cause":"its"#)) {
+        while !process.stdout().contains(&format!(
+            r#"{{"table":"public.{table}","reason":"loading","cause":"its"#
+        )) {
             next_cycle(&mut process);
         }
         process.kill();

@@ -14,7 +14,8 @@ fn a_wildcard_takes_tables_less_exceptions_and_no_views() {
          CREATE VIEW depot.shelves AS TABLE depot.shelf;
          CREATE MATERIALIZED VIEW depot.stock AS TABLE depot.shelf"
     ));
-    rig.with_tables("{ name = 'depot.*', except = ['depot.tmp_*'] }").publishes(&["r depot.shelf 1"]);
+    rig.with_tables("{ name = 'depot.*', except = ['depot.tmp_*'] }")
+        .publishes(&["r depot.shelf 1"]);
 }
 
 #[test]
@@ -42,7 +43,9 @@ fn a_view_that_changes_without_any_write_is_followed() {
     let rig = Rig::new(
         "CREATE SEQUENCE ticket; CREATE VIEW counter AS SELECT 1 AS id, last_value FROM ticket; SELECT nextval('ticket')",
     );
-    let rig = rig.with_tables("{ name = 'counter', key = ['id'] }").loaded();
+    let rig = rig
+        .with_tables("{ name = 'counter', key = ['id'] }")
+        .loaded();
     rig.execute("SELECT nextval('ticket')");
     rig.publishes(&["u counter 1"]);
     rig.verify();
@@ -57,7 +60,9 @@ fn a_foreign_table_is_followed() {
          CREATE USER MAPPING FOR PUBLIC SERVER itself OPTIONS (user '{{name}}', password '{{name}}', password_required 'false');
          CREATE FOREIGN TABLE remote (id bigint, note text) SERVER itself OPTIONS (table_name 'parcel')"
     ));
-    let rig = rig.with_tables("{ name = 'remote', key = ['id'] }").loaded();
+    let rig = rig
+        .with_tables("{ name = 'remote', key = ['id'] }")
+        .loaded();
     rig.execute("UPDATE parcel SET note = 'new' WHERE id = 1; DELETE FROM parcel WHERE id = 2");
     rig.publishes(&["u remote 1", "d remote 2"]);
     rig.settles();
@@ -73,12 +78,17 @@ fn a_unique_index_on_not_null_columns_serves_as_the_key() {
          INSERT INTO seat VALUES (NULL, 1, 'a', 1), (NULL, 1, 'a', 2)",
     )
     .loaded();
-    assert_eq!(rig.verify()[0].record.key, json!({ "hall": "a", "number": 1 }));
+    assert_eq!(
+        rig.verify()[0].record.key,
+        json!({ "hall": "a", "number": 1 })
+    );
 }
 
 #[test]
 fn identical_rows_are_counted_with_key_all() {
-    let rig = Rig::new("CREATE TABLE tally (mark text, n int); INSERT INTO tally VALUES ('x', NULL), ('x', NULL)");
+    let rig = Rig::new(
+        "CREATE TABLE tally (mark text, n int); INSERT INTO tally VALUES ('x', NULL), ('x', NULL)",
+    );
     rig.run_fails(2, &["public.tally", "key"]);
 
     rig.set_tables("{ name = 'tally', key = 'all' }");
@@ -91,13 +101,23 @@ fn identical_rows_are_counted_with_key_all() {
     rig.remove_state_dir();
     assert_eq!(rig.run_once().changes("tally"), [2, 0, 1]);
     let events = rig.settles();
-    assert_eq!(events[0].record.key.as_object().unwrap().keys().collect::<Vec<_>>(), ["digest", "copy"]);
+    assert_eq!(
+        events[0]
+            .record
+            .key
+            .as_object()
+            .unwrap()
+            .keys()
+            .collect::<Vec<_>>(),
+        ["digest", "copy"]
+    );
 }
 
 #[test]
 fn an_empty_column_gives_no_events_with_key_all() {
-    let rig =
-        Rig::new("CREATE TABLE tally AS SELECT 'x' AS mark").with_tables("{ name = 'tally', key = 'all' }").loaded();
+    let rig = Rig::new("CREATE TABLE tally AS SELECT 'x' AS mark")
+        .with_tables("{ name = 'tally', key = 'all' }")
+        .loaded();
     rig.execute("ALTER TABLE tally ADD note text");
     rig.settles();
 }
@@ -106,7 +126,9 @@ fn an_empty_column_gives_no_events_with_key_all() {
 fn a_duplicate_or_null_key_stops_the_cycle_by_name() {
     // Neither row can be set aside, so the dead-letter topic makes no difference.
     let rig = Rig::new(PARCEL).with("on_bad_row = 'dead-letter'");
-    let rig = rig.with_tables("{ name = 'parcel', key = ['note'] }").loaded();
+    let rig = rig
+        .with_tables("{ name = 'parcel', key = ['note'] }")
+        .loaded();
     rig.execute("INSERT INTO parcel (id, note) VALUES (4, 'twin'), (5, 'twin')");
     rig.run_fails(1, &["public.parcel", "duplicate", "twin"]);
     rig.execute("UPDATE parcel SET note = NULL WHERE id = 5");
@@ -142,5 +164,8 @@ fn a_database_in_another_encoding_arrives_as_utf_8() {
     let options = "ENCODING 'LATIN1' LC_COLLATE 'C' LC_CTYPE 'C' TEMPLATE template0";
     let sql = "CREATE TABLE maß (größe text PRIMARY KEY, tags text[]); INSERT INTO maß VALUES ('süß', '{é}')";
     let rig = Rig::with_database_options(Servers::from_env(), options, sql).loaded();
-    assert_eq!(*rig.verify()[0].after(), json!({ "größe": "süß", "tags": ["é"] }));
+    assert_eq!(
+        *rig.verify()[0].after(),
+        json!({ "größe": "süß", "tags": ["é"] })
+    );
 }

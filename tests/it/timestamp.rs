@@ -6,7 +6,9 @@ use crate::rig::{Rig, Session};
 const NO_MARGIN: &str = "skew_margin = '1ms', sweep = 'never'";
 
 fn stamped(rig: Rig, settings: &str) -> Rig {
-    rig.with_tables(&format!("{{ name = 'parcel', method = 'timestamp', modified = 'changed', {settings} }}"))
+    rig.with_tables(&format!(
+        "{{ name = 'parcel', method = 'timestamp', modified = 'changed', {settings} }}"
+    ))
 }
 
 fn parcels(settings: &str) -> Rig {
@@ -17,7 +19,9 @@ fn parcels(settings: &str) -> Rig {
 fn slow_transaction(rig: &Rig, sql: &str) -> Session {
     let session = rig.begin(sql);
     let began_by = rig.value("SELECT now()");
-    rig.wait_for(&format!("SELECT date_trunc('second', now() - interval '1ms') > '{began_by}'"));
+    rig.wait_for(&format!(
+        "SELECT date_trunc('second', now() - interval '1ms') > '{began_by}'"
+    ));
     session
 }
 
@@ -134,21 +138,59 @@ fn stamps_of_every_type_and_zone_are_compared_with_the_databases_clock() {
     // The database's own zone is far east, and the one set for a table far west.
     for (kind, stamp, setting) in [
         ("timestamp", "T AT TIME ZONE 'Pacific/Kiritimati'", ""),
-        ("timestamp", "T AT TIME ZONE 'Pacific/Pago_Pago'", "timezone = 'Pacific/Pago_Pago',"),
-        ("timestamp(0)", "date_trunc('second', T AT TIME ZONE 'UTC')", "timezone = 'UTC',"),
-        ("date", "T AT TIME ZONE 'Pacific/Pago_Pago'", "timezone = 'Pacific/Pago_Pago',"),
-        ("int", "floor(extract(epoch FROM T))", "modified_unit = 's',"),
-        ("bigint", "floor(extract(epoch FROM T) * 1000)", "modified_unit = 'ms',"),
+        (
+            "timestamp",
+            "T AT TIME ZONE 'Pacific/Pago_Pago'",
+            "timezone = 'Pacific/Pago_Pago',",
+        ),
+        (
+            "timestamp(0)",
+            "date_trunc('second', T AT TIME ZONE 'UTC')",
+            "timezone = 'UTC',",
+        ),
+        (
+            "date",
+            "T AT TIME ZONE 'Pacific/Pago_Pago'",
+            "timezone = 'Pacific/Pago_Pago',",
+        ),
+        (
+            "int",
+            "floor(extract(epoch FROM T))",
+            "modified_unit = 's',",
+        ),
+        (
+            "bigint",
+            "floor(extract(epoch FROM T) * 1000)",
+            "modified_unit = 'ms',",
+        ),
     ] {
         let rig = Rig::new(&format!(
             "ALTER DATABASE {{name}} SET timezone = 'Pacific/Kiritimati';
              CREATE TABLE parcel (id int PRIMARY KEY, changed {kind});
              INSERT INTO parcel VALUES (1, NULL)"
         ));
-        let rig = stamped(rig, &format!("{setting} skew_margin = '2s', sweep = 'never'")).loaded();
-        let at = |time: &str| stamp.replacen(" T)", &format!(" {time})"), 1).replacen("T AT", &format!("{time} AT"), 1);
-        let long_ago = if kind == "date" { "(now() - interval '3 days')" } else { "(now() - interval '5 hours')" };
-        rig.execute(&format!("INSERT INTO parcel VALUES (2, {}), (3, {})", at("now()"), at(long_ago)));
+        let rig = stamped(
+            rig,
+            &format!("{setting} skew_margin = '2s', sweep = 'never'"),
+        )
+        .loaded();
+        let at = |time: &str| {
+            stamp.replacen(" T)", &format!(" {time})"), 1).replacen(
+                "T AT",
+                &format!("{time} AT"),
+                1,
+            )
+        };
+        let long_ago = if kind == "date" {
+            "(now() - interval '3 days')"
+        } else {
+            "(now() - interval '5 hours')"
+        };
+        rig.execute(&format!(
+            "INSERT INTO parcel VALUES (2, {}), (3, {})",
+            at("now()"),
+            at(long_ago)
+        ));
         assert_eq!(rig.next_changes(), ["c parcel 2"], "{kind}, {setting}");
     }
 }
@@ -163,8 +205,14 @@ fn wall_clock_values_around_a_clock_change_arrive_unconverted() {
     rig.execute("INSERT INTO parcel VALUES (2, '2025-10-26 02:10'), (3, '2025-03-30 02:30')");
     rig.publishes(&["c parcel 2", "c parcel 3"]);
     let events = rig.verify();
-    assert_eq!(find(&events, "c parcel 2").after()["changed"], "2025-10-26T02:10:00");
-    assert_eq!(find(&events, "c parcel 3").after()["changed"], "2025-03-30T02:30:00");
+    assert_eq!(
+        find(&events, "c parcel 2").after()["changed"],
+        "2025-10-26T02:10:00"
+    );
+    assert_eq!(
+        find(&events, "c parcel 3").after()["changed"],
+        "2025-03-30T02:30:00"
+    );
 }
 
 #[test]
@@ -187,7 +235,11 @@ fn the_sweep_finds_what_stamps_cannot_and_counts_it() {
     rig.execute("INSERT INTO parcel (id) VALUES (5)");
     let audit = rig.publishes(&["u parcel 1", "d parcel 2", "c parcel 4", "c parcel 5"]);
     assert_eq!(audit.table("parcel")["swept"], true);
-    assert_eq!(audit.table("parcel")["missed"], 2, "deletes are not a stamp's to find");
+    assert_eq!(
+        audit.table("parcel")["missed"],
+        2,
+        "deletes are not a stamp's to find"
+    );
     rig.verify();
 }
 
@@ -206,7 +258,9 @@ fn sweeps_come_round_by_themselves() {
 
 #[test]
 fn a_query_can_be_followed_by_its_stamps() {
-    let rig = parcels("sweep = 'never', key = ['id'], query = 'SELECT id, upper(note) AS note, changed FROM parcel'");
+    let rig = parcels(
+        "sweep = 'never', key = ['id'], query = 'SELECT id, upper(note) AS note, changed FROM parcel'",
+    );
     rig.execute("UPDATE parcel SET note = 'new', changed = now() WHERE id = 1");
     finds(&rig, &["u parcel 1"]);
     rig.verify();
@@ -215,14 +269,23 @@ fn a_query_can_be_followed_by_its_stamps() {
 #[test]
 fn an_offset_is_read_as_people_mean_it() {
     let rig = Rig::new("CREATE TABLE parcel (id serial PRIMARY KEY, changed timestamp)");
-    for (zone, minutes) in [("-05:00", -300), ("GMT-5", -300), ("UTC+3", 180), ("+0530", 330)] {
+    for (zone, minutes) in [
+        ("-05:00", -300),
+        ("GMT-5", -300),
+        ("UTC+3", 180),
+        ("+0530", 330),
+    ] {
         rig.set_tables(&format!(
             "{{ name = 'parcel', method = 'timestamp', modified = 'changed', timezone = '{zone}', sweep = 'never' }}"
         ));
         rig.run_once();
         let now = format!("now() AT TIME ZONE 'UTC' + interval '{minutes} min'");
-        let new = rig.value(&format!("INSERT INTO parcel (changed) VALUES ({now}) RETURNING id"));
-        rig.execute(&format!("INSERT INTO parcel (changed) VALUES ({now} - interval '2 hours')"));
+        let new = rig.value(&format!(
+            "INSERT INTO parcel (changed) VALUES ({now}) RETURNING id"
+        ));
+        rig.execute(&format!(
+            "INSERT INTO parcel (changed) VALUES ({now} - interval '2 hours')"
+        ));
         assert_eq!(rig.next_changes(), [format!("c parcel {new}")], "{zone}");
     }
 }
@@ -245,7 +308,8 @@ fn an_offset_as_the_databases_zone_misses_no_row_in_either_reading() {
 fn the_second_transaction_of_one_message_is_dated_from_the_message() {
     let rig = parcels(NO_MARGIN);
     // Held by sessions, since an open transaction of ours would hold the mark back.
-    let [first, second] = [1, 2].map(|gate| rig.begin(&format!("SELECT pg_advisory_lock({gate}); COMMIT")));
+    let [first, second] =
+        [1, 2].map(|gate| rig.begin(&format!("SELECT pg_advisory_lock({gate}); COMMIT")));
     let mut writer = rig.connect();
     let writing = std::thread::spawn(move || {
         writer.execute(

@@ -28,10 +28,19 @@ fn only_noted_keys_are_read_and_their_notes_are_deleted() {
     rig.execute("UPDATE parcel SET note = 'confidential' WHERE id = 1");
     rig.execute("UPDATE parcel SET changed = now() WHERE id = 1; DELETE FROM parcel WHERE id = 2");
     let notes = backlog(&rig);
-    assert!(!notes.is_empty() && !notes.concat().contains("confidential"), "{notes:?}");
+    assert!(
+        !notes.is_empty() && !notes.concat().contains("confidential"),
+        "{notes:?}"
+    );
 
     let audit = rig.publishes(&["u parcel 1", "d parcel 2"]);
-    assert_eq!((&audit.table("parcel")["rows_read"], &audit.table("parcel")["swept"]), (&1.into(), &false.into()));
+    assert_eq!(
+        (
+            &audit.table("parcel")["rows_read"],
+            &audit.table("parcel")["swept"]
+        ),
+        (&1.into(), &false.into())
+    );
     assert!(backlog(&rig).is_empty());
     rig.verify();
 }
@@ -48,7 +57,10 @@ fn install_and_remove_can_be_repeated() {
     rig.tracker("remove");
     rig.tracker("remove");
     assert!(triggers(&rig).is_empty());
-    assert_eq!(rig.value(&format!("SELECT to_regclass('{TRACKER}') IS NULL")), "t");
+    assert_eq!(
+        rig.value(&format!("SELECT to_regclass('{TRACKER}') IS NULL")),
+        "t"
+    );
     rig.execute("INSERT INTO parcel (id) VALUES (4)");
 }
 
@@ -61,7 +73,10 @@ fn the_printed_sql_does_the_same_and_printing_changes_nothing() {
     rig.execute(&install);
     rig.run_once();
     rig.execute("DELETE FROM parcel WHERE id = 1");
-    assert_eq!(rig.publishes(&["d parcel 1"]).table("parcel")["swept"], false);
+    assert_eq!(
+        rig.publishes(&["d parcel 1"]).table("parcel")["swept"],
+        false
+    );
     rig.execute(&script("remove"));
     assert!(triggers(&rig).is_empty());
 }
@@ -77,17 +92,29 @@ fn installing_without_the_rights_names_the_way_on() {
 fn every_way_of_writing_is_noted() {
     let rig = tracked(PARCEL);
     let mut session = rig.connect();
-    let mut copy = session.client().copy_in("COPY parcel (id) FROM STDIN").unwrap();
+    let mut copy = session
+        .client()
+        .copy_in("COPY parcel (id) FROM STDIN")
+        .unwrap();
     copy.write_all(b"4\n5\n").unwrap();
     copy.finish().unwrap();
-    rig.execute("INSERT INTO parcel (id) VALUES (1), (6) ON CONFLICT (id) DO UPDATE SET note = 'upsert'");
+    rig.execute(
+        "INSERT INTO parcel (id) VALUES (1), (6) ON CONFLICT (id) DO UPDATE SET note = 'upsert'",
+    );
     rig.execute("SET LOCAL session_replication_role = replica; DELETE FROM parcel WHERE id = 2");
     // An application's role, with no right to the tracker and no helpful search path.
     rig.execute(
         "GRANT SELECT, UPDATE ON parcel TO pg_monitor; SET LOCAL ROLE pg_monitor; SET LOCAL search_path = '';
          UPDATE public.parcel SET note = 'by the application' WHERE id = 3",
     );
-    let audit = rig.publishes(&["c parcel 4", "c parcel 5", "u parcel 1", "c parcel 6", "d parcel 2", "u parcel 3"]);
+    let audit = rig.publishes(&[
+        "c parcel 4",
+        "c parcel 5",
+        "u parcel 1",
+        "c parcel 6",
+        "d parcel 2",
+        "u parcel 3",
+    ]);
     assert_eq!(audit.table("parcel")["swept"], false);
 
     rig.execute("DELETE FROM parcel WHERE id > 3");
@@ -128,7 +155,10 @@ fn partitions_are_covered_old_and_new() {
             &["c parcel 3", "d parcel 2", "c parcel 12"],
         ),
         ("TRUNCATE high", &["d parcel 11", "d parcel 12"]),
-        ("CREATE TABLE rest PARTITION OF parcel DEFAULT; INSERT INTO rest VALUES (21)", &["c parcel 21"]),
+        (
+            "CREATE TABLE rest PARTITION OF parcel DEFAULT; INSERT INTO rest VALUES (21)",
+            &["c parcel 21"],
+        ),
         ("INSERT INTO rest VALUES (22)", &["c parcel 22"]),
         ("TRUNCATE rest", &["d parcel 21", "d parcel 22"]),
         ("DROP TABLE low", &["d parcel 1", "d parcel 3"]),
@@ -145,7 +175,10 @@ fn a_disabled_or_missing_trigger_is_covered_by_a_sweep_with_a_warning() {
     let rig = tracked(PARCEL);
     let warns = |expected: &str| {
         let log = rig.publishes(&[expected]).log;
-        assert!(log.contains("public.parcel") && log.contains("tracker install"), "{log}");
+        assert!(
+            log.contains("public.parcel") && log.contains("tracker install"),
+            "{log}"
+        );
     };
     rig.execute("ALTER TABLE parcel DISABLE TRIGGER USER; DELETE FROM parcel WHERE id = 1");
     warns("d parcel 1");

@@ -27,7 +27,8 @@ fn wait_until_current(standby: &mut Process) {
 /// Afterwards only a mirror that is current can give a row's `before`.
 fn empty_the_topic(rig: &Rig) {
     let end = rig.records(PARCEL_TOPIC).last().unwrap().offset + 1;
-    rig.kafka.delete_records_before(&rig.expand(PARCEL_TOPIC), end);
+    rig.kafka
+        .delete_records_before(&rig.expand(PARCEL_TOPIC), end);
 }
 
 #[test]
@@ -47,7 +48,10 @@ fn it_takes_over_without_the_earlier_events_and_past_an_open_transaction() {
     standby.wait_for_log("published");
     let events = rig.events();
     assert_eq!(events.len(), 1);
-    assert_eq!([&events[0].before()["note"], &events[0].after()["note"]], ["followed", "in flight"]);
+    assert_eq!(
+        [&events[0].before()["note"], &events[0].after()["note"]],
+        ["followed", "in flight"]
+    );
 }
 
 #[test]
@@ -56,13 +60,19 @@ fn it_follows_a_new_key_and_erases_what_a_resync_has_replaced() {
     rig.execute("UPDATE parcel SET note = 'a secret'");
     let [mut leader, mut standby] = start_two(&rig);
     let has_secret = || {
-        let contents = files_in(&rig.path("elsewhere")).into_iter().filter_map(|file| fs::read(file).ok());
-        contents.into_iter().any(|bytes| bytes.windows(8).any(|window| window == b"a secret"))
+        let contents = files_in(&rig.path("elsewhere"))
+            .into_iter()
+            .filter_map(|file| fs::read(file).ok());
+        contents
+            .into_iter()
+            .any(|bytes| bytes.windows(8).any(|window| window == b"a secret"))
     };
     wait_until_current(&mut standby);
     assert!(has_secret());
 
-    rig.execute("ALTER TABLE parcel DROP note, ALTER id TYPE bigint; DELETE FROM parcel WHERE id = 3");
+    rig.execute(
+        "ALTER TABLE parcel DROP note, ALTER id TYPE bigint; DELETE FROM parcel WHERE id = 3",
+    );
     leader.wait_for_log("is held");
     rig.follow_advice(&leader.log());
     leader.wait_for_log("no longer lags");

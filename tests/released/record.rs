@@ -47,12 +47,19 @@ const PENDING: &str = "
     INSERT INTO outbox VALUES ('pending', 2, '{name}', 'a', '{}')";
 
 fn main() {
-    assert!(std::env::var_os("STRANDLINE_TEST_BINARY").is_some(), "run `make record BINARY=path/to/strandline`");
+    assert!(
+        std::env::var_os("STRANDLINE_TEST_BINARY").is_some(),
+        "run `make record BINARY=path/to/strandline`"
+    );
     let (source, target) = (Named::new(Servers::from_env(), CONNECTOR), Rig::new(""));
-    let version = std::env::var("RELEASE").unwrap_or_else(|_| source.command(&["--version"]).succeeds().stdout);
+    let version = std::env::var("RELEASE")
+        .unwrap_or_else(|_| source.command(&["--version"]).succeeds().stdout);
     let version = version.split_whitespace().last().unwrap();
     let folder = Folder::of(version);
-    assert!(!folder.exists(), "{version} has been recorded; remove its folder to record it again");
+    assert!(
+        !folder.exists(),
+        "{version} has been recorded; remove its folder to record it again"
+    );
 
     work(&source, &target);
     let (topics, mut outputs) = (topics::take(&source), outputs::of_commands());
@@ -72,11 +79,19 @@ fn main() {
 fn work(source: &Rig, target: &Rig) {
     source.execute(include_str!("shop.sql"));
     source.configure(SETTINGS);
-    source.command(&["tracker", "install", "--url", &source.owner_url()]).succeeds();
+    source
+        .command(&["tracker", "install", "--url", &source.owner_url()])
+        .succeeds();
     source.run_once();
     source.execute(APPLIED);
     source.run_once();
-    let apply = ["apply", "--once", "--target", &target.owner_url(), "--history"];
+    let apply = [
+        "apply",
+        "--once",
+        "--target",
+        &target.owner_url(),
+        "--history",
+    ];
     source.command(&apply[..4]).succeeds();
     source.command(&apply).succeeds();
     source.execute(PUBLISHED);

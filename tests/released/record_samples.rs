@@ -1,6 +1,8 @@
 //! Records the small connectors. Each is left with work to do, which `tests/it/released/samples.rs` expects.
 
-use crate::fixture::samples::{FLAT, JSON, MARIADB, Product, Sample, Stage, TWO_WAY, TWO_WAY_MARIADB};
+use crate::fixture::samples::{
+    FLAT, JSON, MARIADB, Product, Sample, Stage, TWO_WAY, TWO_WAY_MARIADB,
+};
 use crate::fixture::{Folder, registry, state_dir, topics};
 use crate::rig::Servers;
 
@@ -78,22 +80,37 @@ fn leave_each_a_cycle_behind(stage: &Stage) {
     rig.command(&["tracker", "install"]).succeeds();
     rig.run_once();
     rig.apply(second, &[]);
-    stage.source().execute("UPDATE orders SET note = 'published' WHERE id = 2; DELETE FROM orders WHERE id = 4");
+    stage.source().execute(
+        "UPDATE orders SET note = 'published' WHERE id = 2; DELETE FROM orders WHERE id = 4",
+    );
     rig.run_once();
-    stage.source().execute("UPDATE orders SET note = 'pending' WHERE id = 3");
+    stage
+        .source()
+        .execute("UPDATE orders SET note = 'pending' WHERE id = 3");
 }
 
 /// The peer has taken the source's addition, and holds its journal. Kafka knows nothing of it.
 fn interrupt_an_exchange(stage: &Stage) {
     let Stage { rig, second, .. } = stage;
     rig.run_once();
-    stage.source().execute("UPDATE orders SET note = 'published' WHERE id = 2");
+    stage
+        .source()
+        .execute("UPDATE orders SET note = 'published' WHERE id = 2");
     second.execute("UPDATE orders SET note = 'lost' WHERE id = 2");
     rig.run_once();
     rig.run_once();
-    stage.source().execute("UPDATE line SET amount = amount + 5 WHERE id = 1");
+    stage
+        .source()
+        .execute("UPDATE line SET amount = amount + 5 WHERE id = 1");
     rig.crash_at("after-delivery");
-    let journal = if second.is_postgres() { "strandline.journal" } else { "strandline_journal" };
-    assert_ne!(second.value(&format!("SELECT count(*) FROM {journal}")), "0");
+    let journal = if second.is_postgres() {
+        "strandline.journal"
+    } else {
+        "strandline_journal"
+    };
+    assert_ne!(
+        second.value(&format!("SELECT count(*) FROM {journal}")),
+        "0"
+    );
     second.execute("UPDATE orders SET note = 'pending' WHERE id = 3");
 }

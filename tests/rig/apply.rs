@@ -10,7 +10,9 @@ impl Rig {
     /// `apply --once`, whatever its outcome.
     #[track_caller]
     pub fn try_apply(&self, target: &Rig, options: &[&str]) -> Outcome {
-        self.launch_apply(target, &[&["--once", "--json"], options].concat()).spawn().finish()
+        self.launch_apply(target, &[&["--once", "--json"], options].concat())
+            .spawn()
+            .finish()
     }
 
     /// `apply --once`, which must succeed. Gives the cycles and the events that it applied.
@@ -34,12 +36,17 @@ impl Rig {
         if self.is_mysql() {
             return self.mysql_dump(table);
         }
-        self.column(&format!("SELECT t::text FROM {table} t ORDER BY t::text COLLATE \"C\""))
+        self.column(&format!(
+            "SELECT t::text FROM {table} t ORDER BY t::text COLLATE \"C\""
+        ))
     }
 
     #[track_caller]
     pub fn assert_equals(&self, source: &Rig, tables: &[&str]) {
-        assert!(tables.iter().any(|table| !source.dump(table).is_empty()), "there is nothing to compare");
+        assert!(
+            tables.iter().any(|table| !source.dump(table).is_empty()),
+            "there is nothing to compare"
+        );
         for table in tables {
             assert_eq!(self.dump(table), source.dump(table), "{table}");
         }

@@ -54,7 +54,10 @@ impl Decoder {
             Avro::LocalTimestampMillis(millis) => json!(instant(millis * 1000).to_string()),
             Avro::LocalTimestampMicros(micros) => json!(instant(micros).to_string()),
             Avro::Union(_, value) => self.json(*value, field),
-            Avro::Array(items) => items.into_iter().map(|item| self.json(item, field)).collect(),
+            Avro::Array(items) => items
+                .into_iter()
+                .map(|item| self.json(item, field))
+                .collect(),
             Avro::Record(fields) => fields.into_iter().map(|field| self.member(field)).collect(),
             other => panic!("no topic should hold {other:?}"),
         }
@@ -62,7 +65,9 @@ impl Decoder {
 
     fn member(&self, (name, value): (String, Avro)) -> (String, Value) {
         let field = self.fields.get(&name).unwrap_or(&Value::Null);
-        let column = field["strandline.column"].as_str().map_or(name, String::from);
+        let column = field["strandline.column"]
+            .as_str()
+            .map_or(name, String::from);
         (column, self.json(value, field))
     }
 }
@@ -82,9 +87,9 @@ fn collect_fields(schema: &Value, fields: &mut HashMap<String, Value>) {
 fn scale(schema: &Value) -> Option<u64> {
     match schema {
         Value::Array(branches) => branches.iter().find_map(scale),
-        Value::Object(_) => {
-            (schema["scale"].as_u64()).or_else(|| scale(&schema["type"])).or_else(|| scale(&schema["items"]))
-        }
+        Value::Object(_) => (schema["scale"].as_u64())
+            .or_else(|| scale(&schema["type"]))
+            .or_else(|| scale(&schema["items"])),
         _ => None,
     }
 }
@@ -110,6 +115,9 @@ fn instant(micros: i64) -> DateTime {
 }
 
 fn time(micros: i64) -> Value {
-    assert!((0..86_400_000_000).contains(&micros), "{micros} is not a time of day");
+    assert!(
+        (0..86_400_000_000).contains(&micros),
+        "{micros} is not a time of day"
+    );
     json!(instant(micros).time().to_string())
 }

@@ -42,10 +42,15 @@ impl Login {
     pub fn connect(&self) -> Option<Session> {
         let link = match self.database {
             Database::Postgres => Link::Postgres(self.postgres.connect(NoTls).ok()?.into()),
-            Database::MySql => Link::MySql(mysql::Client::connect(&format!("{}db", self.name))?.into()),
+            Database::MySql => {
+                Link::MySql(mysql::Client::connect(&format!("{}db", self.name))?.into())
+            }
             Database::SqlServer => Link::SqlServer(sqlserver::Client::connect(&self.name)?.into()),
         };
-        Some(Session { link, name: self.name.clone() })
+        Some(Session {
+            link,
+            name: self.name.clone(),
+        })
     }
 }
 
@@ -71,19 +76,33 @@ impl Session {
             Link::MySql(client) => return client.rows(&sql),
             Link::SqlServer(client) => return client.rows(&sql),
         };
-        let messages = client.simple_query(&sql).map_err(|error| match error.as_db_error() {
-            Some(refusal) => Failure { state: refusal.code().code().into(), message: refusal.to_string() },
-            None => Failure { state: String::new(), message: format!("{error:?}") },
-        })?;
+        let messages = client
+            .simple_query(&sql)
+            .map_err(|error| match error.as_db_error() {
+                Some(refusal) => Failure {
+                    state: refusal.code().code().into(),
+                    message: refusal.to_string(),
+                },
+                None => Failure {
+                    state: String::new(),
+                    message: format!("{error:?}"),
+                },
+            })?;
         let texts = |message: &SimpleQueryMessage| match message {
-            SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|at| row.get(at).map(String::from)).collect()),
+            SimpleQueryMessage::Row(row) => Some(
+                (0..row.len())
+                    .map(|at| row.get(at).map(String::from))
+                    .collect(),
+            ),
             _ => None,
         };
         Ok(messages.iter().filter_map(texts).collect())
     }
 
     pub fn client(&mut self) -> &mut Client {
-        let Link::Postgres(client) = &mut self.link else { panic!("this test needs PostgreSQL") };
+        let Link::Postgres(client) = &mut self.link else {
+            panic!("this test needs PostgreSQL")
+        };
         client
     }
 
@@ -147,11 +166,17 @@ impl Rig {
     }
 
     pub fn connect(&self) -> Session {
-        self.login().connect().expect("the database does not answer")
+        self.login()
+            .connect()
+            .expect("the database does not answer")
     }
 
     pub fn login(&self) -> Login {
-        Login { database: self.database, postgres: self.owner_config(), name: self.name.clone() }
+        Login {
+            database: self.database,
+            postgres: self.owner_config(),
+            name: self.name.clone(),
+        }
     }
 
     /// The superuser's way into the rig's database.
@@ -185,13 +210,22 @@ impl Rig {
     /// The same through another address: a proxy, a pooler or a standby.
     pub fn reader_url_at(&self, address: &str) -> String {
         let owner = self.owner_url();
-        let (scheme, database) = (owner.split(':').next().unwrap(), owner.splitn(4, '/').last().unwrap());
-        self.expand(&format!("{scheme}://{{name}}:{{name}}@{address}/{database}"))
+        let (scheme, database) = (
+            owner.split(':').next().unwrap(),
+            owner.splitn(4, '/').last().unwrap(),
+        );
+        self.expand(&format!(
+            "{scheme}://{{name}}:{{name}}@{address}/{database}"
+        ))
     }
 
     pub fn host_and_port(&self) -> (String, u16) {
         if !self.is_postgres() {
-            let (url, usual) = if self.is_mysql() { (mysql::url(""), 3306) } else { (sqlserver::url(""), 1433) };
+            let (url, usual) = if self.is_mysql() {
+                (mysql::url(""), 3306)
+            } else {
+                (sqlserver::url(""), 1433)
+            };
             return (url.host_str().unwrap().into(), url.port().unwrap_or(usual));
         }
         let config = self.server_config();
@@ -206,7 +240,9 @@ impl Rig {
     /// A snapshot's xmin is cluster-wide, so another test's open transaction widens what is read.
     pub fn wait_for_older_transactions(&self) {
         let now = self.value("SELECT pg_current_xact_id()");
-        self.wait_for(&format!("SELECT pg_snapshot_xmin(pg_current_snapshot()) > '{now}'"));
+        self.wait_for(&format!(
+            "SELECT pg_snapshot_xmin(pg_current_snapshot()) > '{now}'"
+        ));
     }
 
     /// The rig's own connection, opened again if the server has ended it.
@@ -245,12 +281,15 @@ impl Rig {
         if self.is_mysql() {
             return mysql::administer(&self.expand("DROP USER {name}; DROP DATABASE {name}db"));
         }
-        self.administer(&["DROP DATABASE {name} WITH (FORCE)", "DROP ROLE {name}"]).map_err(|error| error.to_string())
+        self.administer(&["DROP DATABASE {name} WITH (FORCE)", "DROP ROLE {name}"])
+            .map_err(|error| error.to_string())
     }
 
     fn administer(&self, statements: &[&str]) -> Result<(), postgres::Error> {
         let mut client = self.server_config().connect(NoTls)?;
-        statements.iter().try_for_each(|sql| client.batch_execute(&self.expand(sql)))
+        statements
+            .iter()
+            .try_for_each(|sql| client.batch_execute(&self.expand(sql)))
     }
 
     fn server_config(&self) -> Config {

@@ -48,7 +48,14 @@ impl Event {
     pub fn summary(&self) -> String {
         let table = self.table.strip_prefix("public.").unwrap_or(&self.table);
         let text = |value: &Value| value.as_str().map_or(value.to_string(), String::from);
-        let key: Vec<_> = self.record.key.as_object().unwrap().values().map(text).collect();
+        let key: Vec<_> = self
+            .record
+            .key
+            .as_object()
+            .unwrap()
+            .values()
+            .map(text)
+            .collect();
         format!("{} {table} {}", self.op, key.join(","))
     }
 
@@ -122,7 +129,9 @@ impl Rig {
             return Vec::new();
         }
         let events = self.events();
-        let of_cycle = events.iter().filter(|event| Some(event.cycle()) == audit.cycle());
+        let of_cycle = events
+            .iter()
+            .filter(|event| Some(event.cycle()) == audit.cycle());
         of_cycle.map(Event::summary).collect()
     }
 
@@ -132,7 +141,8 @@ impl Rig {
     }
 
     pub(super) fn decode(&self, records: Vec<RawRecord>) -> Vec<Record> {
-        let json = |bytes: Option<&[u8]>| bytes.map_or(Value::Null, |bytes| self.decode_datum(bytes));
+        let json =
+            |bytes: Option<&[u8]>| bytes.map_or(Value::Null, |bytes| self.decode_datum(bytes));
         let decode = |raw: RawRecord| Record {
             key: json(raw.key.as_deref()),
             value: json(raw.value.as_deref()),

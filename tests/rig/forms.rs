@@ -8,7 +8,11 @@ use super::{Record, Rig};
 
 impl Rig {
     fn has_setting(&self, key: &str, value: &str) -> bool {
-        self.settings.borrow().get(key).and_then(toml::Value::as_str) == Some(value)
+        self.settings
+            .borrow()
+            .get(key)
+            .and_then(toml::Value::as_str)
+            == Some(value)
     }
 
     pub fn has_registry(&self) -> bool {
@@ -19,8 +23,11 @@ impl Rig {
         if self.has_registry() {
             return self.registry.decode(bytes);
         }
-        let mut value: Value = serde_json::from_slice(bytes).unwrap_or_else(|_| panic!("not JSON: {bytes:?}"));
-        value.as_object_mut().map(|key| key.shift_remove("__dbz__physicalTableIdentifier"));
+        let mut value: Value =
+            serde_json::from_slice(bytes).unwrap_or_else(|_| panic!("not JSON: {bytes:?}"));
+        value
+            .as_object_mut()
+            .map(|key| key.shift_remove("__dbz__physicalTableIdentifier"));
         value
     }
 
@@ -34,13 +41,20 @@ impl Rig {
         for record in records {
             let Some(op) = record.headers.get("__op").map(String::as_str) else {
                 // A row without headers is another program's. If it were ours, its cycle would lack an event.
-                envelopes.extend(Some(record).filter(|it| !self.is_change_topic(&it.topic) || it.value.is_null()));
+                envelopes.extend(
+                    Some(record)
+                        .filter(|it| !self.is_change_topic(&it.topic) || it.value.is_null()),
+                );
                 continue;
             };
             let number = |name: &str| record.headers[name].parse::<i64>().unwrap();
             let (schema, table) = record.headers["table"].split_once('.').unwrap();
-            let [schema, table] = [schema, table].map(|name| name.trim_matches('"').replace("\"\"", "\""));
-            let before = rows.insert((record.topic.clone(), record.raw_key.clone()), record.value.clone());
+            let [schema, table] =
+                [schema, table].map(|name| name.trim_matches('"').replace("\"\"", "\""));
+            let before = rows.insert(
+                (record.topic.clone(), record.raw_key.clone()),
+                record.value.clone(),
+            );
             let value = json!({
                 "before": before.filter(|_| op != "r"),
                 "after": record.value,
@@ -52,7 +66,10 @@ impl Rig {
                     "data_collection_order": number("__transaction_data_collection_order"),
                 },
             });
-            envelopes.push(Record { value, ..record.clone() });
+            envelopes.push(Record {
+                value,
+                ..record.clone()
+            });
             envelopes.extend(record.value.is_null().then_some(record));
         }
         envelopes

@@ -6,7 +6,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{
-    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -39,7 +40,12 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn new(brokers: &str) -> Self {
-        Self { brokers: brokers.into(), observer: OnceCell::new(), admin: OnceCell::new(), closing: RefCell::default() }
+        Self {
+            brokers: brokers.into(),
+            observer: OnceCell::new(),
+            admin: OnceCell::new(),
+            closing: RefCell::default(),
+        }
     }
 
     /// Every topic's partition count.
@@ -80,7 +86,10 @@ impl Kafka {
 
     pub fn topic_setting(&self, topic: &str, setting: &str) -> String {
         let topic = ResourceSpecifier::Topic(topic);
-        let results = block_on(self.admin().describe_configs([&topic], &AdminOptions::new()));
+        let results = block_on(
+            self.admin()
+                .describe_configs([&topic], &AdminOptions::new()),
+        );
         let settings = results.unwrap().remove(0).unwrap();
         settings.get(setting).unwrap().value.clone().unwrap()
     }
@@ -92,7 +101,9 @@ impl Kafka {
         let results = block_on(self.admin().alter_configs([&change], &AdminOptions::new()));
         results.unwrap().remove(0).unwrap();
         wait_until(&format!("{topic} has its new settings"), || {
-            settings.iter().all(|(name, value)| self.topic_setting(topic, name) == *value)
+            settings
+                .iter()
+                .all(|(name, value)| self.topic_setting(topic, name) == *value)
         });
     }
 
@@ -100,7 +111,9 @@ impl Kafka {
     pub fn delete_records_before(&self, topic: &str, offset: i64) {
         self.set_topic_settings(topic, &[("cleanup.policy", "delete")]);
         let mut start = TopicPartitionList::new();
-        start.add_partition_offset(topic, 0, Offset::Offset(offset)).unwrap();
+        start
+            .add_partition_offset(topic, 0, Offset::Offset(offset))
+            .unwrap();
         wait_until(&format!("{topic} starts at {offset}"), || {
             block_on(self.admin().delete_records(&start, &AdminOptions::new())).unwrap();
             watermarks(self.observer(), topic, 0).0 == offset
@@ -128,7 +141,10 @@ impl Kafka {
 
     pub(super) fn delete_topics_containing(&self, name: &str) -> KafkaResult<()> {
         let topics = self.try_topics()?;
-        let ours = topics.keys().map(String::as_str).filter(|topic| topic.contains(name));
+        let ours = topics
+            .keys()
+            .map(String::as_str)
+            .filter(|topic| topic.contains(name));
         let ours: Vec<_> = ours.collect();
         if !ours.is_empty() {
             block_on(self.admin().delete_topics(&ours, &AdminOptions::new()))?;
@@ -137,7 +153,11 @@ impl Kafka {
     }
 
     /// Reads each partition to the end that `ends_from` reports; by default, the reader itself.
-    fn read_up_to(&self, ends_from: Option<&BaseConsumer>, wanted: impl Fn(&str) -> bool) -> Vec<RawRecord> {
+    fn read_up_to(
+        &self,
+        ends_from: Option<&BaseConsumer>,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Vec<RawRecord> {
         let reader: BaseConsumer = (self.config())
             .set("group.id", "strandline-tests")
             .set("isolation.level", "read_committed")
@@ -153,7 +173,9 @@ impl Kafka {
                 let (start, end) = watermarks(ends_from.unwrap_or(&reader), &topic, partition);
                 if start < end {
                     let start = Offset::Offset(start);
-                    assignment.add_partition_offset(&topic, partition, start).unwrap();
+                    assignment
+                        .add_partition_offset(&topic, partition, start)
+                        .unwrap();
                     ends.insert((topic.clone(), partition), end);
                 }
             }
@@ -179,7 +201,9 @@ impl Kafka {
             }
             assert!(Instant::now() < deadline, "cannot read up to {ends:?}");
         }
-        self.closing.borrow_mut().push(thread::spawn(move || drop(reader)));
+        self.closing
+            .borrow_mut()
+            .push(thread::spawn(move || drop(reader)));
         records.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
         records
     }
@@ -187,7 +211,9 @@ impl Kafka {
     fn try_topics(&self) -> KafkaResult<BTreeMap<String, i32>> {
         let metadata = self.observer().fetch_metadata(None, REQUEST_TIMEOUT)?;
         let topics = metadata.topics().iter();
-        Ok(topics.map(|topic| (topic.name().into(), topic.partitions().len() as i32)).collect())
+        Ok(topics
+            .map(|topic| (topic.name().into(), topic.partitions().len() as i32))
+            .collect())
     }
 
     fn wait_for_partitions(&self, topic: &str, partitions: Option<i32>) {
@@ -198,7 +224,11 @@ impl Kafka {
 
     /// A client whose end offsets include open transactions.
     fn observer(&self) -> &BaseConsumer {
-        let create = || self.config().set("isolation.level", "read_uncommitted").create();
+        let create = || {
+            self.config()
+                .set("isolation.level", "read_uncommitted")
+                .create()
+        };
         self.observer.get_or_init(|| create().unwrap())
     }
 
@@ -208,7 +238,9 @@ impl Kafka {
         config.set("allow.auto.create.topics", "false");
         config.set("enable.metrics.push", "false");
         // Half of the second is the least time between two of a client's first connections.
-        config.set("retry.backoff.ms", "10").set("reconnect.backoff.ms", "20");
+        config
+            .set("retry.backoff.ms", "10")
+            .set("reconnect.backoff.ms", "20");
         config
     }
 }
@@ -231,7 +263,9 @@ impl From<&BorrowedMessage<'_>> for RawRecord {
             offset: message.offset(),
             key: message.key().map(Vec::from),
             value: message.payload().map(Vec::from),
-            headers: headers.map(|header| (header.key.into(), text(header.value))).collect(),
+            headers: headers
+                .map(|header| (header.key.into(), text(header.value)))
+                .collect(),
         }
     }
 }
@@ -240,7 +274,9 @@ impl From<&BorrowedMessage<'_>> for RawRecord {
 fn watermarks(client: &BaseConsumer, topic: &str, partition: i32) -> (i64, i64) {
     let mut answer = None;
     wait_until(&format!("{topic} reports its offsets"), || {
-        answer = client.fetch_watermarks(topic, partition, REQUEST_TIMEOUT).ok();
+        answer = client
+            .fetch_watermarks(topic, partition, REQUEST_TIMEOUT)
+            .ok();
         answer.is_some()
     });
     answer.unwrap()

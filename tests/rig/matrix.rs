@@ -27,15 +27,24 @@ impl Case {
     }
 
     pub fn json() -> Self {
-        Self { form: "format = 'json'", ..Self::postgres() }
+        Self {
+            form: "format = 'json'",
+            ..Self::postgres()
+        }
     }
 
     pub fn flat() -> Self {
-        Self { form: "shape = 'flat'", ..Self::postgres() }
+        Self {
+            form: "shape = 'flat'",
+            ..Self::postgres()
+        }
     }
 
     pub fn flat_json() -> Self {
-        Self { form: "format = 'json'\nshape = 'flat'", ..Self::postgres() }
+        Self {
+            form: "format = 'json'\nshape = 'flat'",
+            ..Self::postgres()
+        }
     }
 
     fn on(database: Database) -> Self {
@@ -85,9 +94,15 @@ pub(crate) use matrix;
 
 /// A table `s` with the numbers in its column `n`, in no particular order.
 pub fn series(first: u64, last: u64) -> String {
-    let digits = Vec::from_iter((0..10).map(|digit| format!("SELECT {digit} AS d"))).join(" UNION ALL ");
+    let digits =
+        Vec::from_iter((0..10).map(|digit| format!("SELECT {digit} AS d"))).join(" UNION ALL ");
     let places = 0..=(last - first).max(1).ilog10();
-    let sum = Vec::from_iter(places.clone().map(|place| format!("{} * d{place}.d", 10_u64.pow(place)))).join(" + ");
+    let sum = Vec::from_iter(
+        places
+            .clone()
+            .map(|place| format!("{} * d{place}.d", 10_u64.pow(place))),
+    )
+    .join(" + ");
     let tables = Vec::from_iter(places.map(|place| format!("({digits}) d{place}"))).join(", ");
     format!("(SELECT n FROM (SELECT {first} + {sum} AS n FROM {tables}) a WHERE n <= {last}) s")
 }

@@ -14,7 +14,9 @@ impl Process {
         let (began, mut peak_kib) = (Instant::now(), None);
         while self.is_running() {
             let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-            let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+            let peak = status
+                .lines()
+                .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
             peak_kib = peak_kib.max(peak.map(|kib| kib.trim().parse::<u64>().unwrap()));
             assert!(began.elapsed() < LONGEST_RUN, "the process does not end");
             std::thread::sleep(Duration::from_millis(10));

@@ -54,7 +54,9 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     while !condition() {
         assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
         // Some conditions read whole topics, so a long wait asks less often.
-        thread::sleep((began.elapsed() / 20).clamp(Duration::from_millis(3), Duration::from_millis(100)));
+        thread::sleep(
+            (began.elapsed() / 20).clamp(Duration::from_millis(3), Duration::from_millis(100)),
+        );
     }
 }
 
@@ -70,8 +72,9 @@ pub struct Servers {
 impl Servers {
     pub fn from_env() -> Self {
         let address = |variable| {
-            env::var(variable)
-                .unwrap_or_else(|_| panic!("{variable} is not set; run `make test`, which starts the servers"))
+            env::var(variable).unwrap_or_else(|_| {
+                panic!("{variable} is not set; run `make test`, which starts the servers")
+            })
         };
         Self {
             postgres: address("STRANDLINE_TEST_POSTGRES"),
@@ -148,7 +151,13 @@ impl Rig {
         Self::create(new_name(), servers, Database::Postgres, options, sql)
     }
 
-    fn create(name: String, servers: Servers, database: Database, options: &str, sql: &str) -> Self {
+    fn create(
+        name: String,
+        servers: Servers,
+        database: Database,
+        options: &str,
+        sql: &str,
+    ) -> Self {
         let rig = Self {
             name,
             database,
@@ -163,7 +172,12 @@ impl Rig {
         };
         rig.create_database(options);
         rig.execute(sql);
-        let (source, Servers { kafka, registry, .. }) = (rig.reader_url(), &rig.servers);
+        let (
+            source,
+            Servers {
+                kafka, registry, ..
+            },
+        ) = (rig.reader_url(), &rig.servers);
         rig.configure(&format!(
             "name = '{{name}}'
              interval = '50ms'
@@ -223,7 +237,8 @@ impl Rig {
             Database::MySql => "{name}.{name}db.",
             Database::SqlServer => "{name}.dbo.",
         };
-        text.replace("{name}.public.", topics).replace("{name}", &self.name)
+        text.replace("{name}.public.", topics)
+            .replace("{name}", &self.name)
     }
 }
 
@@ -246,7 +261,9 @@ fn new_name() -> String {
 fn merge(base: &mut toml::Table, changes: toml::Table) {
     for (key, change) in changes {
         match (base.get_mut(&key), change) {
-            (Some(toml::Value::Table(section)), toml::Value::Table(change)) => merge(section, change),
+            (Some(toml::Value::Table(section)), toml::Value::Table(change)) => {
+                merge(section, change)
+            }
             (_, change) => drop(base.insert(key, change)),
         }
     }

@@ -23,7 +23,9 @@ impl OwnServer {
     pub fn start() -> Self {
         let server = Self(tempfile::tempdir().unwrap());
         let variables = server.script("up");
-        let url = variables.lines().find_map(|line| line.strip_prefix("export STRANDLINE_TEST_MYSQL="));
+        let url = variables
+            .lines()
+            .find_map(|line| line.strip_prefix("export STRANDLINE_TEST_MYSQL="));
         OWN_SERVER.set(Some(url.unwrap().to_owned()));
         server
     }
@@ -36,7 +38,11 @@ impl OwnServer {
             .env("STRANDLINE_TEST_MYSQL_SERVER", url("").scheme())
             .output()
             .unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 }
@@ -50,9 +56,13 @@ impl Drop for OwnServer {
 
 /// The superuser's way into a database.
 pub fn url(database: &str) -> Url {
-    let url = OWN_SERVER.with_borrow(Clone::clone).map_or_else(|| std::env::var("STRANDLINE_TEST_MYSQL"), Ok);
-    let mut url: Url =
-        url.expect("STRANDLINE_TEST_MYSQL is not set; run `make test`, which starts the servers").parse().unwrap();
+    let url = OWN_SERVER
+        .with_borrow(Clone::clone)
+        .map_or_else(|| std::env::var("STRANDLINE_TEST_MYSQL"), Ok);
+    let mut url: Url = url
+        .expect("STRANDLINE_TEST_MYSQL is not set; run `make test`, which starts the servers")
+        .parse()
+        .unwrap();
     url.set_path(database);
     url
 }
@@ -73,7 +83,10 @@ pub fn in_public(text: &str) -> String {
 
 pub(super) fn administer(sql: &str) -> Result<(), String> {
     let mut client = Client::connect("mysql").ok_or("the server does not answer")?;
-    client.rows(&format!("SET lock_wait_timeout = 60; {sql}")).map(drop).map_err(|failure| failure.message)
+    client
+        .rows(&format!("SET lock_wait_timeout = 60; {sql}"))
+        .map(drop)
+        .map_err(|failure| failure.message)
 }
 
 pub struct Client {
@@ -83,13 +96,30 @@ pub struct Client {
 
 impl Client {
     pub(super) fn connect(database: &str) -> Option<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let options = Opts::from_url(&url(database).as_str().replacen("mariadb:", "mysql:", 1)).unwrap();
-        let connection = runtime.block_on(Conn::new(OptsBuilder::from_opts(options).prefer_socket(false))).ok()?;
-        let mut client = Self { connection, runtime };
-        let depth = if is_mariadb() { "max_recursive_iterations" } else { "cte_max_recursion_depth" };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        let options =
+            Opts::from_url(&url(database).as_str().replacen("mariadb:", "mysql:", 1)).unwrap();
+        let connection = runtime
+            .block_on(Conn::new(
+                OptsBuilder::from_opts(options).prefer_socket(false),
+            ))
+            .ok()?;
+        let mut client = Self {
+            connection,
+            runtime,
+        };
+        let depth = if is_mariadb() {
+            "max_recursive_iterations"
+        } else {
+            "cte_max_recursion_depth"
+        };
         let mode = "STRICT_ALL_TABLES,PIPES_AS_CONCAT,NO_AUTO_VALUE_ON_ZERO";
-        let settings = format!("SET NAMES utf8mb4; SET time_zone = '+00:00', sql_mode = '{mode}', {depth} = 10000000");
+        let settings = format!(
+            "SET NAMES utf8mb4; SET time_zone = '+00:00', sql_mode = '{mode}', {depth} = 10000000"
+        );
         client.run(&settings).ok().map(|_| client)
     }
 
@@ -102,9 +132,14 @@ impl Client {
             }
             // The error of a later statement shows only here.
             result.drop_result().await?;
-            let text =
-                |value| mysql_async::from_value::<Option<Vec<u8>>>(value).map(|it| String::from_utf8_lossy(&it).into());
-            Ok(rows.into_iter().map(|row| row.unwrap().into_iter().map(text).collect()).collect())
+            let text = |value| {
+                mysql_async::from_value::<Option<Vec<u8>>>(value)
+                    .map(|it| String::from_utf8_lossy(&it).into())
+            };
+            Ok(rows
+                .into_iter()
+                .map(|row| row.unwrap().into_iter().map(text).collect())
+                .collect())
         })
     }
 
@@ -113,9 +148,15 @@ impl Client {
             return Ok(Vec::new());
         }
         self.run(sql.trim()).map_err(|error| {
-            let state =
-                if let mysql_async::Error::Server(refusal) = &error { refusal.state.clone() } else { String::new() };
-            Failure { state, message: error.to_string() }
+            let state = if let mysql_async::Error::Server(refusal) = &error {
+                refusal.state.clone()
+            } else {
+                String::new()
+            };
+            Failure {
+                state,
+                message: error.to_string(),
+            }
         })
     }
 }
@@ -135,14 +176,21 @@ impl Rig {
             let name = format!("`{}`", name.replace('`', "``"));
             match declared.split('(').next().unwrap() {
                 "float" => format!("CAST({name} AS DOUBLE)"),
-                "bit" | "binary" | "varbinary" | "blob" | "longblob" | "geometry" | "point" => format!("HEX({name})"),
+                "bit" | "binary" | "varbinary" | "blob" | "longblob" | "geometry" | "point" => {
+                    format!("HEX({name})")
+                }
                 _ => name,
             }
         };
-        let columns: Vec<_> = self.rows(&format!("SHOW COLUMNS FROM `{table}`")).iter().map(exactly).collect();
+        let columns: Vec<_> = self
+            .rows(&format!("SHOW COLUMNS FROM `{table}`"))
+            .iter()
+            .map(exactly)
+            .collect();
         let rows = self.rows(&format!("SELECT {} FROM `{table}`", columns.join(", ")));
-        let line =
-            |row: Vec<Option<String>>| Vec::from_iter(row.into_iter().map(|it| it.unwrap_or("∅".into()))).join("|");
+        let line = |row: Vec<Option<String>>| {
+            Vec::from_iter(row.into_iter().map(|it| it.unwrap_or("∅".into()))).join("|")
+        };
         let mut lines: Vec<_> = rows.into_iter().map(line).collect();
         lines.sort();
         lines

@@ -23,7 +23,10 @@ impl Rig {
     /// The last image of each key must be exactly the rows of every configured table.
     #[track_caller]
     pub fn assert_folds_to_source(&self, events: &[Event]) {
-        assert!(!events.is_empty(), "nothing was published, so nothing can be checked");
+        assert!(
+            !events.is_empty(),
+            "nothing was published, so nothing can be checked"
+        );
         if !self.is_postgres() {
             return self.assert_folds_to_text(events);
         }
@@ -35,12 +38,22 @@ impl Rig {
                 folded.insert(event.record.key.to_string(), event.after());
             }
             let live = folded.into_values().filter(|row| !row.is_null());
-            let texts =
-                |row: &Value| -> Value { source.columns.iter().map(|(name, _)| input_text(&row[name])).collect() };
+            let texts = |row: &Value| -> Value {
+                source
+                    .columns
+                    .iter()
+                    .map(|(name, _)| input_text(&row[name]))
+                    .collect()
+            };
             let published = live.map(texts).collect::<Value>().to_string();
 
             let (cast, stored): (Vec<_>, Vec<_>) = (source.columns.iter().enumerate())
-                .map(|(at, (name, kind))| (format!("(r->>{at})::{kind}::text"), format!("{}::text", identifier(name))))
+                .map(|(at, (name, kind))| {
+                    (
+                        format!("(r->>{at})::{kind}::text"),
+                        format!("{}::text", identifier(name)),
+                    )
+                })
                 .unzip();
             let comparison = format!(
                 r#"WITH topic AS (SELECT ARRAY[{}] COLLATE "C" AS r FROM jsonb_array_elements($1::text::jsonb) r),
@@ -52,9 +65,17 @@ impl Rig {
                 stored.join(r#" COLLATE "C", "#),
                 source.query,
             );
-            let differences = self.session().client().query(&comparison, &[&published]).unwrap();
+            let differences = self
+                .session()
+                .client()
+                .query(&comparison, &[&published])
+                .unwrap();
             let differences: Vec<String> = differences.iter().map(|row| row.get(0)).collect();
-            assert!(differences.is_empty(), "{table} differs:\n{:.3000}", differences.join("\n"));
+            assert!(
+                differences.is_empty(),
+                "{table} differs:\n{:.3000}",
+                differences.join("\n")
+            );
         }
     }
 
@@ -91,16 +112,30 @@ impl Rig {
             copy.execute(&format!("CREATE TEMP TABLE {name} AS {query} WITH NO DATA"));
             // Each statement looks its row up by the key.
             if let Some(event) = events.iter().rfind(|event| event.table == *table) {
-                let key = Vec::from_iter(event.record.key.as_object().unwrap().keys().map(|name| identifier(name)));
+                let key = Vec::from_iter(
+                    event
+                        .record
+                        .key
+                        .as_object()
+                        .unwrap()
+                        .keys()
+                        .map(|name| identifier(name)),
+                );
                 copy.execute(&format!("CREATE INDEX ON {name} ({})", key.join(", ")));
             }
         }
         copy.execute(&constraints);
         for batch in events.chunks(500) {
-            let statements = batch
-                .iter()
-                .filter_map(|event| Some(statement(event, related.get(&event.table)?, &copies[event.table.as_str()])));
-            copy.client().batch_execute(&statements.collect::<String>()).unwrap();
+            let statements = batch.iter().filter_map(|event| {
+                Some(statement(
+                    event,
+                    related.get(&event.table)?,
+                    &copies[event.table.as_str()],
+                ))
+            });
+            copy.client()
+                .batch_execute(&statements.collect::<String>())
+                .unwrap();
         }
     }
 
@@ -118,10 +153,14 @@ impl Rig {
                     sources.remove(&table);
                     continue;
                 }
-                let from = entry["query"].as_str().map_or(relation, |query| format!("({query}\n) q"));
+                let from = entry["query"]
+                    .as_str()
+                    .map_or(relation, |query| format!("({query}\n) q"));
                 let filter = entry["where"].as_str().unwrap_or("true");
                 let mut source = self.source(format!("SELECT * FROM {from} WHERE {filter}\n"));
-                source.columns.retain(|(column, _)| is_published(entry, column));
+                source
+                    .columns
+                    .retain(|(column, _)| is_published(entry, column));
                 sources.insert(table, source);
             }
         }
@@ -136,7 +175,11 @@ impl Rig {
         let pattern = |name: &Value| {
             let name = name.as_str().unwrap();
             let schema = if name.contains('.') { "" } else { "public." };
-            literal(&format!("{schema}{name}").replace('_', "\\_").replace('*', "%"))
+            literal(
+                &format!("{schema}{name}")
+                    .replace('_', "\\_")
+                    .replace('*', "%"),
+            )
         };
         let name = entry["name"].as_str().unwrap();
         let names = if name.contains('*') {
@@ -152,7 +195,9 @@ impl Rig {
             )
         } else {
             let name = literal(name);
-            format!("SELECT coalesce(p[cardinality(p) - 1], 'public'), p[cardinality(p)] FROM parse_ident({name}) p")
+            format!(
+                "SELECT coalesce(p[cardinality(p) - 1], 'public'), p[cardinality(p)] FROM parse_ident({name}) p"
+            )
         };
         let query = format!("SELECT s || '.' || t, format('%I.%I', s, t) FROM ({names}) n (s, t)");
         let pair = |row: Vec<Option<String>>| (row[0].clone().unwrap(), row[1].clone().unwrap());
@@ -181,17 +226,26 @@ const FOREIGN_KEYS: &str = "
     GROUP BY k.oid, conrelid, confrelid";
 
 pub(super) fn is_published(entry: &Value, column: &str) -> bool {
-    let lists = |setting: &str| entry[setting].as_array().map(|names| names.contains(&column.into()));
-    lists("columns") != Some(false) && lists("exclude") != Some(true) && entry["flag"]["column"] != column
+    let lists = |setting: &str| {
+        entry[setting]
+            .as_array()
+            .map(|names| names.contains(&column.into()))
+    };
+    lists("columns") != Some(false)
+        && lists("exclude") != Some(true)
+        && entry["flag"]["column"] != column
 }
 
 fn statement(event: &Event, source: &Source, copy: &str) -> String {
     let sql = |value| input_text(value).map_or("NULL".into(), |text| literal(&text));
     let key = event.record.key.as_object().unwrap().iter();
-    let key: Vec<_> = key.map(|(name, value)| format!("{} = {}", identifier(name), sql(value))).collect();
+    let key: Vec<_> = key
+        .map(|(name, value)| format!("{} = {}", identifier(name), sql(value)))
+        .collect();
     let key = key.join(" AND ");
-    let (names, values): (Vec<_>, Vec<_>) =
-        (source.columns.iter()).map(|(name, _)| (identifier(name), sql(&event.after()[name]))).unzip();
+    let (names, values): (Vec<_>, Vec<_>) = (source.columns.iter())
+        .map(|(name, _)| (identifier(name), sql(&event.after()[name])))
+        .unzip();
     let (names, values) = (names.join(", "), values.join(", "));
     let update = format!("UPDATE {copy} SET ({names}) = ROW({values}) WHERE {key};");
     let insert = format!("INSERT INTO {copy} ({names}) SELECT {values}");
@@ -212,7 +266,10 @@ fn input_text(value: &Value) -> Option<String> {
     match value {
         Value::Null => None,
         Value::String(text) => Some(text.clone()),
-        Value::Array(items) => Some(format!("{{{}}}", items.iter().map(element).collect::<Vec<_>>().join(","))),
+        Value::Array(items) => Some(format!(
+            "{{{}}}",
+            items.iter().map(element).collect::<Vec<_>>().join(",")
+        )),
         other => Some(other.to_string()),
     }
 }

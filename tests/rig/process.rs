@@ -17,7 +17,8 @@ const RUN_ONCE_BRIEFLY: [&str; 5] = ["run", "--once", "--json", "--timeout", "2s
 
 /// This checkout's, unless `STRANDLINE_TEST_BINARY` names another release's.
 fn binary() -> PathBuf {
-    std::env::var_os("STRANDLINE_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_strandline").into(), PathBuf::from)
+    std::env::var_os("STRANDLINE_TEST_BINARY")
+        .map_or(env!("CARGO_BIN_EXE_strandline").into(), PathBuf::from)
 }
 
 impl Rig {
@@ -118,7 +119,10 @@ impl Launch {
     }
 
     pub fn spawn(mut self) -> Process {
-        Process { child: self.command.spawn().unwrap(), directory: self.directory }
+        Process {
+            child: self.command.spawn().unwrap(),
+            directory: self.directory,
+        }
     }
 }
 
@@ -162,14 +166,18 @@ impl Process {
     #[track_caller]
     pub fn wait_at(&mut self, point: &str) {
         let reached = failpoint(&self.directory, point, "reached");
-        self.wait_until(&format!("the connector reaches {point}"), |_| reached.exists());
+        self.wait_until(&format!("the connector reaches {point}"), |_| {
+            reached.exists()
+        });
     }
 
     #[track_caller]
     pub fn resume(&mut self, point: &str) {
         fs::remove_file(failpoint(&self.directory, point, "pause")).unwrap();
         let reached = failpoint(&self.directory, point, "reached");
-        wait_until(&format!("the connector leaves {point}"), || !reached.exists() || !self.is_running());
+        wait_until(&format!("the connector leaves {point}"), || {
+            !reached.exists() || !self.is_running()
+        });
     }
 
     /// Lets the process go on from `point` to its end.
@@ -198,7 +206,9 @@ impl Process {
 
     #[track_caller]
     pub fn wait_for_log(&mut self, text: &str) {
-        self.wait_until(&format!("the log says {text:?}"), |process| process.log().contains(text));
+        self.wait_until(&format!("the log says {text:?}"), |process| {
+            process.log().contains(text)
+        });
     }
 
     /// Polls `condition`, and fails at once if the process ends first.
@@ -236,8 +246,15 @@ impl Process {
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
         wait_until("the process ends", || !self.is_running());
-        let outcome = Outcome { status: self.child.wait().unwrap(), stdout: self.stdout(), stderr: self.log() };
-        assert!(!outcome.stderr.contains("panicked at"), "the process panicked");
+        let outcome = Outcome {
+            status: self.child.wait().unwrap(),
+            stdout: self.stdout(),
+            stderr: self.log(),
+        };
+        assert!(
+            !outcome.stderr.contains("panicked at"),
+            "the process panicked"
+        );
         outcome
     }
 
@@ -281,7 +298,13 @@ impl Outcome {
     /// Demands `status`, and all of `facts` on standard error.
     #[track_caller]
     pub fn fails(self, status: i32, facts: &[&str]) -> Self {
-        assert_eq!(self.status.code(), Some(status), "{}{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.status.code(),
+            Some(status),
+            "{}{}",
+            self.stdout,
+            self.stderr
+        );
         self.says(facts)
     }
 
@@ -290,7 +313,11 @@ impl Outcome {
     pub fn says(self, facts: &[&str]) -> Self {
         let log = (self.stderr.clone() + &super::mysql::in_public(&self.stderr)).to_lowercase();
         for fact in facts {
-            assert!(log.contains(&fact.to_lowercase()), "no {fact:?} in:\n{}", self.stderr);
+            assert!(
+                log.contains(&fact.to_lowercase()),
+                "no {fact:?} in:\n{}",
+                self.stderr
+            );
         }
         self
     }
@@ -302,7 +329,8 @@ impl Outcome {
     }
 
     pub fn json_lines(&self) -> Vec<Value> {
-        let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
+        let parse =
+            |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
         self.stdout.lines().map(parse).collect()
     }
 
@@ -312,7 +340,10 @@ impl Outcome {
         let outcome = self.succeeds();
         let mut lines = outcome.json_lines();
         assert_eq!(lines.len(), 1, "lines in {}", outcome.stdout);
-        Audit { record: lines.remove(0), log: outcome.stderr }
+        Audit {
+            record: lines.remove(0),
+            log: outcome.stderr,
+        }
     }
 }
 

@@ -29,7 +29,9 @@ impl Rig {
     #[track_caller]
     pub fn verify_history(&self) -> Vec<Event> {
         let transaction = self.topic("transaction");
-        let records = self.kafka.read(|topic| topic == transaction || self.is_change_topic(topic));
+        let records = self
+            .kafka
+            .read(|topic| topic == transaction || self.is_change_topic(topic));
         let (markers, records): (Vec<_>, Vec<_>) =
             (self.decode(records).into_iter()).partition(|record| record.topic == transaction);
         let events = Event::all_in(&records);
@@ -49,7 +51,11 @@ fn assert_nothing_repeats(events: &[Event], resync_requested: bool) {
             'd' => rows.remove(&key),
             _ => rows.insert(key, event.after()),
         };
-        assert_eq!(event.after().is_null(), event.op == 'd', "after image of {event:?}");
+        assert_eq!(
+            event.after().is_null(),
+            event.op == 'd',
+            "after image of {event:?}"
+        );
         match (event.op, previous) {
             ('r', Some(_)) if resync_requested => {}
             ('r' | 'c', None) => assert!(event.before().is_null(), "before image of {event:?}"),
@@ -58,7 +64,11 @@ fn assert_nothing_repeats(events: &[Event], resync_requested: bool) {
                 for (column, value) in event.before().as_object().unwrap() {
                     assert_eq!(value, &previous[column], "{column} before {event:?}");
                 }
-                assert_ne!(event.before(), event.after(), "an update that changes nothing");
+                assert_ne!(
+                    event.before(),
+                    event.after(),
+                    "an update that changes nothing"
+                );
             }
             _ => panic!("{} does not follow from {previous:?}", event.summary()),
         }
@@ -71,13 +81,20 @@ fn assert_partitions_are_in_order(records: &[Record]) {
         let mut last_lsn = None;
         let mut records = partition.iter();
         while let Some(record) = records.next() {
-            assert!(!record.value.is_null(), "a tombstone without a delete: {record:?}");
+            assert!(
+                !record.value.is_null(),
+                "a tombstone without a delete: {record:?}"
+            );
             let lsn = record.value["source"]["lsn"].as_i64();
             assert!(lsn > last_lsn, "out of order: {record:?}");
             last_lsn = lsn;
             if record.value["op"] == "d" {
                 let next = records.next().map(|next| (&next.raw_key, &next.value));
-                assert_eq!(next, Some((&record.raw_key, &Value::Null)), "tombstone of {record:?}");
+                assert_eq!(
+                    next,
+                    Some((&record.raw_key, &Value::Null)),
+                    "tombstone of {record:?}"
+                );
             }
         }
     }
@@ -85,7 +102,10 @@ fn assert_partitions_are_in_order(records: &[Record]) {
 
 /// Cycles follow one another, count their events from 1, and have a BEGIN and a truthful END.
 fn assert_cycles_are_whole(events: &[Event], markers: &[Record]) {
-    assert!(events.is_sorted_by(|a, b| a.lsn < b.lsn), "two events share a source.lsn");
+    assert!(
+        events.is_sorted_by(|a, b| a.lsn < b.lsn),
+        "two events share a source.lsn"
+    );
     let mut expected = Vec::new();
     let mut seen = HashSet::new();
     for cycle in events.chunk_by(|a, b| a.cycle() == b.cycle()) {
@@ -95,8 +115,14 @@ fn assert_cycles_are_whole(events: &[Event], markers: &[Record]) {
         for (event, position) in cycle.iter().zip(1..) {
             let count = counts.entry(&event.table).or_default();
             *count += 1;
-            let block = json!({ "id": id, "total_order": position, "data_collection_order": count });
-            assert_eq!(event.record.value["transaction"], block, "{}", event.summary());
+            let block =
+                json!({ "id": id, "total_order": position, "data_collection_order": count });
+            assert_eq!(
+                event.record.value["transaction"],
+                block,
+                "{}",
+                event.summary()
+            );
         }
         let mut counts: Vec<_> = counts.into_values().collect();
         counts.sort_unstable();
@@ -112,5 +138,9 @@ fn assert_cycles_are_whole(events: &[Event], markers: &[Record]) {
         counts.sort_unstable();
         json!([value["status"], value["id"], value["event_count"], counts])
     };
-    assert_eq!(markers.iter().map(outline).collect::<Vec<_>>(), expected, "BEGIN and END records");
+    assert_eq!(
+        markers.iter().map(outline).collect::<Vec<_>>(),
+        expected,
+        "BEGIN and END records"
+    );
 }

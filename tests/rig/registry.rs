@@ -18,8 +18,13 @@ pub struct Registry {
 impl Registry {
     pub fn new(url: &str) -> Self {
         // Making one loads the system's authorities, which takes longer than most tests do.
-        static CLIENT: LazyLock<Client> = LazyLock::new(|| Client::builder().no_proxy().build().unwrap());
-        Self { url: url.trim_end_matches('/').into(), client: CLIENT.clone(), decoders: RefCell::default() }
+        static CLIENT: LazyLock<Client> =
+            LazyLock::new(|| Client::builder().no_proxy().build().unwrap());
+        Self {
+            url: url.trim_end_matches('/').into(),
+            client: CLIENT.clone(),
+            decoders: RefCell::default(),
+        }
     }
 
     /// Decodes a key or a value with the schema that its frame names.
@@ -29,7 +34,11 @@ impl Registry {
         };
         let id = u32::from_be_bytes([*a, *b, *c, *d]);
         let fetch = || Decoder::new(&self.schema(&format!("schemas/ids/{id}")));
-        self.decoders.borrow_mut().entry(id).or_insert_with(fetch).decode(datum)
+        self.decoders
+            .borrow_mut()
+            .entry(id)
+            .or_insert_with(fetch)
+            .decode(datum)
     }
 
     pub fn latest(&self, subject: &str) -> Value {
@@ -38,7 +47,11 @@ impl Registry {
 
     /// Asked one by one, because Apicurio lists only its first thousand subjects.
     pub fn has(&self, subject: &str) -> bool {
-        let answer = self.client.get(format!("{}/subjects/{subject}/versions", self.url)).send().unwrap();
+        let answer = self
+            .client
+            .get(format!("{}/subjects/{subject}/versions", self.url))
+            .send()
+            .unwrap();
         answer.status() != 404 && answer.error_for_status().unwrap().status().is_success()
     }
 
@@ -47,17 +60,20 @@ impl Registry {
         let request = match self.url.split_once("/ccompat/") {
             // Through Confluent's API, Apicurio takes NONE to mean its global level.
             Some((apicurio, _)) => (self.client)
-                .post(format!("{apicurio}/registry/v2/groups/default/artifacts/{subject}/rules"))
+                .post(format!(
+                    "{apicurio}/registry/v2/groups/default/artifacts/{subject}/rules"
+                ))
                 .json(&json!({ "type": "COMPATIBILITY", "config": level })),
-            None => {
-                (self.client.put(format!("{}/config/{subject}", self.url))).json(&json!({ "compatibility": level }))
-            }
+            None => (self.client.put(format!("{}/config/{subject}", self.url)))
+                .json(&json!({ "compatibility": level })),
         };
         request.send().unwrap().error_for_status().unwrap();
     }
 
     pub fn register(&self, subject: &str, schema: &str) {
-        let request = self.client.post(format!("{}/subjects/{subject}/versions", self.url));
+        let request = self
+            .client
+            .post(format!("{}/subjects/{subject}/versions", self.url));
         answer(request.json(&json!({ "schema": schema })));
     }
 
@@ -71,5 +87,11 @@ impl Registry {
 }
 
 fn answer(request: RequestBuilder) -> Value {
-    request.send().unwrap().error_for_status().unwrap().json().unwrap()
+    request
+        .send()
+        .unwrap()
+        .error_for_status()
+        .unwrap()
+        .json()
+        .unwrap()
 }

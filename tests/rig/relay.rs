@@ -49,16 +49,23 @@ impl Relay {
     /// A broker tells its clients where to connect, so its answers are given the relay's address instead.
     pub fn to_kafka(broker: &str) -> Self {
         let (host, port) = broker.rsplit_once(':').unwrap();
-        assert_eq!(host, "127.0.0.1", "these tests need one broker, on 127.0.0.1");
+        assert_eq!(
+            host, "127.0.0.1",
+            "these tests need one broker, on 127.0.0.1"
+        );
         let port: u16 = port.parse().unwrap();
-        let advertised = |port: u16| [b"127.0.0.1".as_slice(), &u32::from(port).to_be_bytes()].concat();
+        let advertised =
+            |port: u16| [b"127.0.0.1".as_slice(), &u32::from(port).to_be_bytes()].concat();
         Self::start(broker, move |relay, switch| {
             // Each request's kind, by its correlation id.
             let asked = Arc::new(Mutex::new(HashMap::new()));
             let noted = asked.clone();
             let requests = move |stream: &mut TcpStream, request: &mut Vec<u8>| {
                 kafka_message(stream, request)?;
-                noted.lock().unwrap().insert(request[8..12].to_vec(), i16::from_be_bytes([request[4], request[5]]));
+                noted.lock().unwrap().insert(
+                    request[8..12].to_vec(),
+                    i16::from_be_bytes([request[4], request[5]]),
+                );
                 Ok(())
             };
             let answers = move |stream: &mut TcpStream, answer: &mut Vec<u8>| {
@@ -75,7 +82,9 @@ impl Relay {
         let (current, sockets) = &mut *self.switch.state.lock().unwrap();
         *current = line;
         if line == Line::Cut {
-            sockets.drain(..).for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+            sockets
+                .drain(..)
+                .for_each(|socket| _ = socket.shutdown(Shutdown::Both));
         }
         self.switch.changed.notify_all();
     }
@@ -90,21 +99,39 @@ impl Relay {
     }
 
     /// `connection` gives the readers of one connection's requests and answers.
-    fn start(server: &str, connection: impl Fn(SocketAddr, Arc<Switch>) -> [Receive; 2] + Send + 'static) -> Self {
+    fn start(
+        server: &str,
+        connection: impl Fn(SocketAddr, Arc<Switch>) -> [Receive; 2] + Send + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let relay = Self { address: listener.local_addr().unwrap(), switch: Arc::default() };
-        let (server, address, switch) = (server.to_owned(), relay.address, Arc::downgrade(&relay.switch));
+        let relay = Self {
+            address: listener.local_addr().unwrap(),
+            switch: Arc::default(),
+        };
+        let (server, address, switch) = (
+            server.to_owned(),
+            relay.address,
+            Arc::downgrade(&relay.switch),
+        );
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let Some(switch) = switch.upgrade() else { return };
+                let Some(switch) = switch.upgrade() else {
+                    return;
+                };
                 let (line, sockets) = &mut *switch.state.lock().unwrap();
                 if *line == Line::Cut {
                     continue;
                 }
                 let server = TcpStream::connect(&server).unwrap();
                 let [requests, answers] = connection(address, switch.clone());
-                for (from, to, receive) in [(&client, &server, requests), (&server, &client, answers)] {
-                    let (from, to, switch) = (from.try_clone().unwrap(), to.try_clone().unwrap(), switch.clone());
+                for (from, to, receive) in
+                    [(&client, &server, requests), (&server, &client, answers)]
+                {
+                    let (from, to, switch) = (
+                        from.try_clone().unwrap(),
+                        to.try_clone().unwrap(),
+                        switch.clone(),
+                    );
                     thread::spawn(move || carry(from, to, &receive, &switch));
                 }
                 sockets.extend([client, server]);
@@ -116,7 +143,11 @@ impl Relay {
 
 impl Switch {
     fn edit(&self, request: Option<i16>, answer: &mut Vec<u8>) {
-        self.edit.lock().unwrap().iter().for_each(|edit| edit(request, answer));
+        self.edit
+            .lock()
+            .unwrap()
+            .iter()
+            .for_each(|edit| edit(request, answer));
     }
 }
 
@@ -137,7 +168,13 @@ fn carry(mut from: TcpStream, mut to: TcpStream, receive: &Receive, switch: &Swi
     let (mut piece, _) = (Vec::new(), to.set_nodelay(true));
     loop {
         let has_more = receive(&mut from, &mut piece).is_ok() && !piece.is_empty();
-        drop(switch.changed.wait_while(switch.state.lock().unwrap(), |(line, _)| *line == Line::Silent));
+        drop(
+            switch
+                .changed
+                .wait_while(switch.state.lock().unwrap(), |(line, _)| {
+                    *line == Line::Silent
+                }),
+        );
         if !has_more || to.write_all(&piece).is_err() {
             let _ = to.shutdown(Shutdown::Both);
             return;

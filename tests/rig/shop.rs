@@ -11,15 +11,24 @@ use super::database::{Failure, Login};
 use super::{Database, Rig, Session, wait_until};
 
 /// The tables `customer`, `orders`, `order_line` and `invoice`, with [`ROWS`] rows in all, in PostgreSQL's SQL.
-pub const SCHEMA: &str = concat!(include_str!("shop/postgres.sql"), include_str!("shop/rows.sql"));
+pub const SCHEMA: &str = concat!(
+    include_str!("shop/postgres.sql"),
+    include_str!("shop/rows.sql")
+);
 pub const ROWS: i64 = 100;
 
 /// [`SCHEMA`] for any database.
 pub fn schema(database: Database) -> &'static str {
     match database {
         Database::Postgres => SCHEMA,
-        Database::MySql => concat!(include_str!("shop/mysql.sql"), include_str!("shop/rows.sql")),
-        Database::SqlServer => concat!(include_str!("shop/sqlserver.sql"), include_str!("shop/rows.sql")),
+        Database::MySql => concat!(
+            include_str!("shop/mysql.sql"),
+            include_str!("shop/rows.sql")
+        ),
+        Database::SqlServer => concat!(
+            include_str!("shop/sqlserver.sql"),
+            include_str!("shop/rows.sql")
+        ),
     }
 }
 
@@ -40,7 +49,9 @@ pub fn delete_customer(database: Database, id: u32) -> String {
     let delete = format!("DELETE FROM customer WHERE id = {id}");
     match database {
         Database::Postgres | Database::MySql => delete,
-        Database::SqlServer => format!("UPDATE customer SET referred_by = NULL WHERE referred_by = {id}; {delete}"),
+        Database::SqlServer => {
+            format!("UPDATE customer SET referred_by = NULL WHERE referred_by = {id}; {delete}")
+        }
     }
 }
 
@@ -147,8 +158,9 @@ fn change(database: Database, rng: &mut Rng) -> String {
     let (order, other_order) = (rng.u32(1..120), rng.u32(1..120));
     let (line, invoice, number) = (rng.u32(1..400), rng.u32(1..60), rng.u32(..10_000));
     // A referrer always has the higher id, so references never form a ring.
-    let referrer =
-        format!("(SELECT max(id) FROM (SELECT DISTINCT id FROM customer WHERE id = {referrer} AND id > {customer}) c)");
+    let referrer = format!(
+        "(SELECT max(id) FROM (SELECT DISTINCT id FROM customer WHERE id = {referrer} AND id > {customer}) c)"
+    );
     let due = format!("CAST('{}-01-01' AS date)", 2000 + number % 100);
     let walk_in = insert_if_new("customer", customer, "name", "'walk-in'");
     match rng.u8(..20) {

@@ -29,7 +29,10 @@ pub(super) const FOREIGN_KEYS: &str = "
 /// The administrator's way into a database.
 pub fn url(database: &str) -> Url {
     let url = std::env::var("STRANDLINE_TEST_SQLSERVER");
-    let mut url: Url = url.expect("STRANDLINE_TEST_SQLSERVER is not set; run `make test-sqlserver`").parse().unwrap();
+    let mut url: Url = url
+        .expect("STRANDLINE_TEST_SQLSERVER is not set; run `make test-sqlserver`")
+        .parse()
+        .unwrap();
     url.set_path(database);
     url
 }
@@ -37,13 +40,22 @@ pub fn url(database: &str) -> Url {
 pub use super::series;
 
 pub(super) fn as_text(columns: &[String]) -> String {
-    Vec::from_iter(columns.iter().map(|name| format!("CAST([{}] AS nvarchar(max))", name.replace(']', "]]"))))
-        .join(", ")
+    Vec::from_iter(
+        columns
+            .iter()
+            .map(|name| format!("CAST([{}] AS nvarchar(max))", name.replace(']', "]]"))),
+    )
+    .join(", ")
 }
 
 fn administer(database: &str, statements: &[&str], name: &str) -> Result<(), String> {
     let mut client = Client::connect(database).ok_or("the server does not answer")?;
-    statements.iter().try_for_each(|sql| client.rows(&sql.replace("{name}", name)).map(drop).map_err(|it| it.message))
+    statements.iter().try_for_each(|sql| {
+        client
+            .rows(&sql.replace("{name}", name))
+            .map(drop)
+            .map_err(|it| it.message)
+    })
 }
 
 /// Babelfish fails statements on roles that run side by side.
@@ -71,7 +83,11 @@ pub(super) fn create_database(name: &str) {
 pub(super) fn drop_database(name: &str) -> Result<(), String> {
     let drop = || {
         let _turn = ONE_AT_A_TIME.lock();
-        administer("master", &["DROP DATABASE {name}", "DROP LOGIN {name}"], name)
+        administer(
+            "master",
+            &["DROP DATABASE {name}", "DROP LOGIN {name}"],
+            name,
+        )
     };
     // The server takes a moment to notice that a connection has closed.
     drop().or_else(|_| {
@@ -91,15 +107,26 @@ impl Client {
         let source = format!("tcp:{},{}", url.host_str()?, url.port().unwrap_or(1433));
         let mut context = ClientContext::with_data_source(&source);
         context.user_name = url.username().into();
-        context.password = percent_decode_str(url.password()?).decode_utf8_lossy().into();
+        context.password = percent_decode_str(url.password()?)
+            .decode_utf8_lossy()
+            .into();
         context.database = database.into();
         context.encryption_options.mode = EncryptionSetting::PreferOff;
         context.encryption_options.trust_server_certificate = true;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let client = runtime.block_on(Box::pin(TdsConnectionProvider {}.create_client(context, &source, None))).ok()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        let client = runtime
+            .block_on(Box::pin(
+                TdsConnectionProvider {}.create_client(context, &source, None),
+            ))
+            .ok()?;
         let mut client = Self { client, runtime };
         // Plain reads take locks here, so a test that reads beside its own open transaction would wait for ever.
-        client.run(&Database::SqlServer.lock_timeout(PATIENCE.as_secs())).ok()?;
+        client
+            .run(&Database::SqlServer.lock_timeout(PATIENCE.as_secs()))
+            .ok()?;
         Some(client)
     }
 
@@ -133,7 +160,10 @@ impl Client {
                 },
                 _ => "",
             };
-            Failure { state: state.into(), message: error.to_string() }
+            Failure {
+                state: state.into(),
+                message: error.to_string(),
+            }
         })
     }
 
@@ -144,7 +174,11 @@ impl Client {
             let mut counts = Vec::new();
             let mut result = self.client.execute(sql.to_owned(), ()).await.unwrap();
             while !matches!(result, End) {
-                counts.extend(if let NoRows { rows_affected } = result { rows_affected } else { None });
+                counts.extend(if let NoRows { rows_affected } = result {
+                    rows_affected
+                } else {
+                    None
+                });
                 result = self.client.advance().await.unwrap();
             }
             counts
@@ -172,26 +206,41 @@ struct Number(i32);
 
 #[async_trait::async_trait]
 impl BulkLoadRow for Number {
-    async fn write_to_packet(&self, writer: &mut StreamingBulkLoadWriter<'_>, column: &mut usize) -> TdsResult<()> {
+    async fn write_to_packet(
+        &self,
+        writer: &mut StreamingBulkLoadWriter<'_>,
+        column: &mut usize,
+    ) -> TdsResult<()> {
         *column += 1;
-        writer.write_column_value(0, &ColumnValues::Int(self.0)).await
+        writer
+            .write_column_value(0, &ColumnValues::Int(self.0))
+            .await
     }
 }
 
 impl Rig {
     /// Into a table of one `int`, as `bcp` does it.
     pub fn bulk_load(&self, table: &str, numbers: std::ops::Range<i32>) {
-        let Client { mut client, runtime, .. } = Client::connect(&self.name).unwrap();
+        let Client {
+            mut client,
+            runtime,
+            ..
+        } = Client::connect(&self.name).unwrap();
         runtime
-            .block_on(Box::pin(BulkCopy::new(&mut client, table).write_to_server_zerocopy(numbers.map(Number))))
+            .block_on(Box::pin(
+                BulkCopy::new(&mut client, table).write_to_server_zerocopy(numbers.map(Number)),
+            ))
             .unwrap();
     }
 
     /// Babelfish has no chains of ownership, so there a trigger needs the permissions of whoever fires it.
     pub fn let_reader_fire_triggers(&self) {
         if self.is_sqlserver() && self.value("SELECT @@VERSION").starts_with("Babelfish") {
-            let trackers = self.column("SELECT name FROM sys.tables WHERE name LIKE 'strandline%tracker'");
-            trackers.iter().for_each(|table| self.execute(&format!("GRANT INSERT ON {table} TO {{name}}")));
+            let trackers =
+                self.column("SELECT name FROM sys.tables WHERE name LIKE 'strandline%tracker'");
+            trackers
+                .iter()
+                .for_each(|table| self.execute(&format!("GRANT INSERT ON {table} TO {{name}}")));
         }
     }
 
@@ -201,9 +250,14 @@ impl Rig {
 
     /// Every row as the driver has it.
     pub fn sqlserver_dump(&self, table: &str) -> Vec<String> {
-        let line =
-            |row: Vec<Option<String>>| Vec::from_iter(row.into_iter().map(|it| it.unwrap_or("∅".into()))).join("|");
-        let mut lines: Vec<_> = self.rows(&format!("SELECT * FROM {table}")).into_iter().map(line).collect();
+        let line = |row: Vec<Option<String>>| {
+            Vec::from_iter(row.into_iter().map(|it| it.unwrap_or("∅".into()))).join("|")
+        };
+        let mut lines: Vec<_> = self
+            .rows(&format!("SELECT * FROM {table}"))
+            .into_iter()
+            .map(line)
+            .collect();
         lines.sort();
         lines
     }

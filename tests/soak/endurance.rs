@@ -50,7 +50,13 @@ const ROUND: [Fault; 8] = [
     Fault::StateRemovedWhileRunning,
 ];
 
-const STEPS: [&str; 5] = ["mid-read", "after-read", "before-commit", "after-commit", "before-acknowledge"];
+const STEPS: [&str; 5] = [
+    "mid-read",
+    "after-read",
+    "before-commit",
+    "after-commit",
+    "before-acknowledge",
+];
 
 struct Soak {
     connector: Process,
@@ -67,7 +73,11 @@ fn the_promises_hold_while_everything_is_killed() {
     let mut soak = Soak::start(seed);
     let writers = Writers::start(&soak.rig, 2, seed);
 
-    let (began, mut faults, mut slowest) = (Instant::now(), BTreeMap::<Fault, u32>::new(), Duration::ZERO);
+    let (began, mut faults, mut slowest) = (
+        Instant::now(),
+        BTreeMap::<Fault, u32>::new(),
+        Duration::ZERO,
+    );
     while began.elapsed() < duration {
         let mut round = ROUND;
         soak.rng.shuffle(&mut round);
@@ -86,11 +96,16 @@ fn the_promises_hold_while_everything_is_killed() {
 
     let Soak { connector, rig, .. } = &mut soak;
     let swept_by = rig.value(&format!("SELECT now() + '{SWEEP}'"));
-    rig.wait_for(&format!("SELECT now() > '{swept_by}' AND NOT EXISTS (TABLE outbox)"));
+    rig.wait_for(&format!(
+        "SELECT now() > '{swept_by}' AND NOT EXISTS (TABLE outbox)"
+    ));
     connector.wait_for_fresh_cycle();
     let events = rig.verify();
     let announcements = assert_each_announcement_once_and_in_order(rig);
-    assert_eq!(rig.value("SELECT count(*) FROM invoice WHERE NOT synced"), "0");
+    assert_eq!(
+        rig.value("SELECT count(*) FROM invoice WHERE NOT synced"),
+        "0"
+    );
 
     let cycles = events.chunk_by(|a, b| a.cycle() == b.cycle()).count();
     report(&format!(
@@ -104,13 +119,22 @@ fn the_promises_hold_while_everything_is_killed() {
 impl Soak {
     fn start(seed: u64) -> Self {
         let (postgres, broker) = (Postgres::new(), Broker::killable());
-        let servers = Servers { postgres: postgres.url(), ..broker.servers() };
+        let servers = Servers {
+            postgres: postgres.url(),
+            ..broker.servers()
+        };
         let rig = Rig::on(servers, &format!("{} {OUTBOX} {ANNOUNCE}", shop::SCHEMA));
         rig.capture(&MIXED_SHOP, SWEEP);
         rig.set_tables(&format!("{}, {OUTBOX_ENTRY}", entries(&MIXED_SHOP, SWEEP)));
         // The backlog of an outage then takes several transactions.
         rig.configure("interval = '200ms'\nkafka.max_transaction_events = 100");
-        let mut soak = Self { connector: rig.start(), rig, postgres, broker, rng: Rng::with_seed(seed) };
+        let mut soak = Self {
+            connector: rig.start(),
+            rig,
+            postgres,
+            broker,
+            rng: Rng::with_seed(seed),
+        };
         soak.connector.wait_for_log("published");
         soak
     }
@@ -149,14 +173,20 @@ impl Soak {
     fn kill_connector(&mut self, meanwhile: impl FnOnce(&Rig)) {
         self.connector.signal(libc::SIGKILL);
         crate::rig::wait_until("the connector is dead", || !self.connector.is_running());
-        assert!(!self.connector.log().contains("panicked at"), "the connector panicked");
+        assert!(
+            !self.connector.log().contains("panicked at"),
+            "the connector panicked"
+        );
         meanwhile(&self.rig);
         self.connector = self.rig.start();
     }
 
     fn time_to_publish(&mut self) -> Duration {
         let (began, earlier) = (Instant::now(), publications(&self.connector));
-        self.connector.wait_until("the connector publishes again", |connector| publications(connector) > earlier);
+        self.connector
+            .wait_until("the connector publishes again", |connector| {
+                publications(connector) > earlier
+            });
         began.elapsed()
     }
 }
@@ -174,13 +204,23 @@ fn assert_each_announcement_once_and_in_order(rig: &Rig) -> usize {
     for record in rig.records("outbox.event.{name}") {
         let number: i64 = record.value.as_str().unwrap().parse().unwrap();
         let last = last_of_order.insert(record.raw_key, number);
-        assert!(last < Some(number), "outbox event {number} follows {last:?}");
+        assert!(
+            last < Some(number),
+            "outbox event {number} follows {last:?}"
+        );
         numbers.push(number);
     }
     numbers.sort_unstable();
     let committed = rig.column("SELECT seq FROM announced ORDER BY seq");
-    let difference = numbers.iter().zip(&committed).find(|(sent, written)| sent.to_string() != **written);
-    assert_eq!((difference, numbers.len()), (None, committed.len()), "outbox events, and those that committed");
+    let difference = numbers
+        .iter()
+        .zip(&committed)
+        .find(|(sent, written)| sent.to_string() != **written);
+    assert_eq!(
+        (difference, numbers.len()),
+        (None, committed.len()),
+        "outbox events, and those that committed"
+    );
     assert!(!numbers.is_empty(), "nothing was announced");
     numbers.len()
 }

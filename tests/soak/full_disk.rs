@@ -21,10 +21,14 @@ fn a_running_connector_waits_for_room() {
         connector.wait_at("before-snapshot");
         let logged = connector.log().len();
         disk.fill();
-        rig.execute(&format!("INSERT INTO parcel (note) SELECT repeat('x', 1000) FROM generate_series(1, {rows})"));
+        rig.execute(&format!(
+            "INSERT INTO parcel (note) SELECT repeat('x', 1000) FROM generate_series(1, {rows})"
+        ));
         connector.resume("before-snapshot");
         connector.wait_until("the log names the remedy", |connector| {
-            REMEDY.iter().all(|fact| connector.log()[logged..].contains(fact))
+            REMEDY
+                .iter()
+                .all(|fact| connector.log()[logged..].contains(fact))
         });
         // Further attempts meet the full disk in recovery.
         for _ in 0..3 {

@@ -15,22 +15,43 @@ fn topics_get_the_settings_that_a_policy_allows_and_a_warning_names_the_weaker_p
 
     let rig = on_service("confluent");
     assert!(!rig.run_once().log.contains("keep_whole"));
-    assert_eq!(rig.kafka.topic_setting("confluent.state", "segment.bytes"), "52428800");
+    assert_eq!(
+        rig.kafka.topic_setting("confluent.state", "segment.bytes"),
+        "52428800"
+    );
     rig.settles();
-    rig.configure("kafka.keep_whole = 'forever'\ntable = [{ name = 'parcel', topic = 'confluent.forever' }]");
+    rig.configure(
+        "kafka.keep_whole = 'forever'\ntable = [{ name = 'parcel', topic = 'confluent.forever' }]",
+    );
     assert!(rig.run_once().log.contains("less than keep_whole"));
-    assert_eq!(rig.kafka.topic_setting("confluent.forever", "delete.retention.ms"), "60566400000");
+    assert_eq!(
+        rig.kafka
+            .topic_setting("confluent.forever", "delete.retention.ms"),
+        "60566400000"
+    );
 
     let rig = on_service("serverless");
     assert!(
-        rig.command(&["check"]).succeeds().stdout.contains("header before detail and one moment are promised only")
+        rig.command(&["check"])
+            .succeeds()
+            .stdout
+            .contains("header before detail and one moment are promised only")
     );
     assert!(rig.run_once().log.contains("less than keep_whole"));
-    assert_eq!(rig.kafka.topic_setting("serverless.public.parcel", "cleanup.policy"), "compact");
+    assert_eq!(
+        rig.kafka
+            .topic_setting("serverless.public.parcel", "cleanup.policy"),
+        "compact"
+    );
     rig.settles();
 
     let rig = on_service("uncompacted");
-    assert!(rig.command(&["check"]).fails(1, &[]).stdout.contains("cleanup.policy=compact"));
+    assert!(
+        rig.command(&["check"])
+            .fails(1, &[])
+            .stdout
+            .contains("cleanup.policy=compact")
+    );
     rig.run_fails(1, &["policy refuses", "cleanup.policy=compact"]);
 }
 

@@ -12,9 +12,13 @@ const TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Pending flags, the tracker's notes and the outbox's rows.
 fn unacknowledged(rig: &Rig) -> Vec<String> {
-    ["invoice WHERE NOT synced", "strandline.{name}_tracker", "outbox"]
-        .map(|rows| rig.value(&format!("SELECT count(*) FROM {rows}")))
-        .to_vec()
+    [
+        "invoice WHERE NOT synced",
+        "strandline.{name}_tracker",
+        "outbox",
+    ]
+    .map(|rows| rig.value(&format!("SELECT count(*) FROM {rows}")))
+    .to_vec()
 }
 
 #[test]
@@ -22,16 +26,26 @@ fn nothing_is_acknowledged_while_the_broker_is_stopped() {
     let mut broker = Broker::killable();
     let rig = loaded_shop(broker.servers());
     rig.execute(OUTBOX);
-    rig.set_tables(&format!("{}, {OUTBOX_ENTRY}", entries(&MIXED_SHOP, "never")));
+    rig.set_tables(&format!(
+        "{}, {OUTBOX_ENTRY}",
+        entries(&MIXED_SHOP, "never")
+    ));
 
     for (step, round) in ["after-read", "before-commit"].into_iter().zip(1..) {
-        rig.execute(&format!("{CHANGE_EACH_TABLE} INSERT INTO outbox (payload) VALUES ('1')"));
+        rig.execute(&format!(
+            "{CHANGE_EACH_TABLE} INSERT INTO outbox (payload) VALUES ('1')"
+        ));
         let before = unacknowledged(&rig);
         assert!(!before.contains(&"0".into()), "{before:?}");
-        let mut cycle = rig.launch(&["run", "--once", "--timeout", "10s"]).pause_at(step).spawn();
+        let mut cycle = rig
+            .launch(&["run", "--once", "--timeout", "10s"])
+            .pause_at(step)
+            .spawn();
         cycle.wait_at(step);
         broker.kill();
-        cycle.finish_from(step).fails(1, &["Kafka", &broker.address]);
+        cycle
+            .finish_from(step)
+            .fails(1, &["Kafka", &broker.address]);
         assert_eq!(unacknowledged(&rig), before, "stopped at {step}");
 
         broker.start();
@@ -79,7 +93,10 @@ fn cycles_go_on_while_one_broker_of_three_is_restarted() {
         cluster.restart(node, || {
             let stopped = Instant::now();
             connector.wait_for_fresh_cycle();
-            report(&format!("two cycles ended {:.1?} after broker {node} had stopped", stopped.elapsed()));
+            report(&format!(
+                "two cycles ended {:.1?} after broker {node} had stopped",
+                stopped.elapsed()
+            ));
         });
     }
     writers.stop();
@@ -99,7 +116,9 @@ fn assert_leaves_the_database_alone(rig: &Rig) {
         ));
         assert!(held.is_empty(), "still open: {held:?}");
         for (table, _) in MIXED_SHOP {
-            rig.execute(&format!("BEGIN; SET LOCAL lock_timeout = '1s'; ALTER TABLE {table} ADD probe int; ROLLBACK"));
+            rig.execute(&format!(
+                "BEGIN; SET LOCAL lock_timeout = '1s'; ALTER TABLE {table} ADD probe int; ROLLBACK"
+            ));
         }
         thread::sleep(Duration::from_millis(100));
     }

@@ -44,7 +44,11 @@ impl Load {
              FROM generate_series(1, {large}) n;
              ALTER TABLE document ADD PRIMARY KEY (id)"
         );
-        Self { rig: Rig::on(servers, &sql), small, large }
+        Self {
+            rig: Rig::on(servers, &sql),
+            small,
+            large,
+        }
     }
 
     fn rows(&self) -> u64 {
@@ -56,7 +60,9 @@ impl Load {
         let (mut process, mut peak_kib) = (self.rig.launch_once().spawn(), None);
         wait_long("the cycle ends", || {
             let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-            let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+            let peak = status
+                .lines()
+                .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
             peak_kib = peak_kib.max(peak.map(|kib| kib.trim().parse::<u64>().unwrap()));
             !process.is_running()
         });
@@ -75,7 +81,9 @@ impl Load {
             .create()
             .unwrap();
         let mut assignment = TopicPartitionList::new();
-        assignment.add_partition_offset(&self.rig.topic("public.document"), 0, Offset::Beginning).unwrap();
+        assignment
+            .add_partition_offset(&self.rig.topic("public.document"), 0, Offset::Beginning)
+            .unwrap();
         consumer.assign(&assignment).unwrap();
         let (mut tally, mut keys) = (Tally::default(), HashSet::new());
         loop {
@@ -95,17 +103,25 @@ impl Load {
 #[test]
 fn memory_is_bounded_in_bytes() {
     let load = Load::on(Servers::from_env());
-    let mut figures = format!("{} rows of 500 bytes and {} of 500 kB", load.small, load.large);
+    let mut figures = format!(
+        "{} rows of 500 bytes and {} of 500 kB",
+        load.small, load.large
+    );
     let mut cycle = |what: &str, changes: [u64; 3]| {
         let began = Instant::now();
         let (audit, peak) = load.run_once();
-        assert_eq!(audit.changes("document"), changes.map(|count| count as i64), "{what}");
+        assert_eq!(
+            audit.changes("document"),
+            changes.map(|count| count as i64),
+            "{what}"
+        );
         assert!(peak < MEMORY_CAP_MIB, "{what} took {peak} MiB");
         figures += &format!("; {what}: {peak} MiB, {:.0?}", began.elapsed());
     };
 
     cycle("the load", [load.rows(), 0, 0]);
-    load.rig.execute("UPDATE document SET body = reverse(body) WHERE id > 4294967296");
+    load.rig
+        .execute("UPDATE document SET body = reverse(body) WHERE id > 4294967296");
     cycle("an update of the large rows", [0, load.large, 0]);
     // A new column makes it compare every row, so no events means that the topic folds to the table.
     load.rig.remove_state_dir();
@@ -132,11 +148,23 @@ fn a_slow_broker_takes_several_transactions_and_no_second_start() {
 
     let (audit, peak) = load.run_once();
     let sending = Duration::from_secs(proxy.uploaded() / bytes_a_second);
-    assert!(sending >= 2 * TRANSACTION_TIMEOUT, "the load is too small to need several transactions");
-    assert_eq!(audit.events() as u64, load.rows(), "one attempt publishes it all: {}", audit.log);
+    assert!(
+        sending >= 2 * TRANSACTION_TIMEOUT,
+        "the load is too small to need several transactions"
+    );
+    assert_eq!(
+        audit.events() as u64,
+        load.rows(),
+        "one attempt publishes it all: {}",
+        audit.log
+    );
     assert!(peak < MEMORY_CAP_MIB, "it took {peak} MiB");
     let (committed, sent) = (load.tally("read_committed"), load.tally("read_uncommitted"));
-    assert_eq!([committed.records, committed.keys, sent.records], [load.rows(); 3], "nothing is aborted or repeated");
+    assert_eq!(
+        [committed.records, committed.keys, sent.records],
+        [load.rows(); 3],
+        "nothing is aborted or repeated"
+    );
     assert!(committed.transactions > 2, "{committed:?}");
     report(&format!(
         "{} rows at {bytes_a_second} bytes a second: {} transactions, {peak} MiB",

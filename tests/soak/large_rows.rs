@@ -12,7 +12,9 @@ fn pages(codec: &str) -> Rig {
         "CREATE TABLE page (id int PRIMARY KEY, body text);
          INSERT INTO page SELECT n, repeat('x', 900000) FROM generate_series(1, 700) n",
     );
-    source.configure(&format!("kafka = {{ partitions = 4, properties = {{ 'compression.type' = '{codec}' }} }}"));
+    source.configure(&format!(
+        "kafka = {{ partitions = 4, properties = {{ 'compression.type' = '{codec}' }} }}"
+    ));
     stays_within_cap(&source, &format!("{codec}, load"), &["run", "--once"]);
     source
 }
@@ -41,9 +43,16 @@ fn so_do_the_other_readers_of_the_topics() {
     let (source, target) = (pages("lz4"), Rig::new(""));
     let apply = ["apply", "--once", "--target", &target.owner_url()];
     stays_within_cap(&source, "apply", &apply);
-    assert_eq!(target.value("SELECT count(*) FROM page WHERE octet_length(body) = 900000"), "700");
+    assert_eq!(
+        target.value("SELECT count(*) FROM page WHERE octet_length(body) = 900000"),
+        "700"
+    );
     // Its one COPY lasts longer than this timeout.
-    stays_within_cap(&source, "reload", &[&apply[..], &["--reload", "--timeout", "3s"]].concat());
+    stays_within_cap(
+        &source,
+        "reload",
+        &[&apply[..], &["--reload", "--timeout", "3s"]].concat(),
+    );
     stays_within_cap(&source, "verify", &["verify"]);
     stays_within_cap(&source, "tail", &["tail", "--once"]);
 }

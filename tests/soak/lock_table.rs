@@ -19,7 +19,9 @@ fn a_read_that_would_crowd_the_lock_table_is_refused_until_there_is_room() {
     server.restart();
     let rig = Rig::on(server.servers(), PARTITIONED);
     for id in 0..100 {
-        rig.execute(&format!("CREATE TABLE part_{id} PARTITION OF parcel FOR VALUES IN ({id})"));
+        rig.execute(&format!(
+            "CREATE TABLE part_{id} PARTITION OF parcel FOR VALUES IN ({id})"
+        ));
     }
     rig.execute("INSERT INTO parcel VALUES (1)");
 
@@ -32,7 +34,10 @@ fn a_read_that_would_crowd_the_lock_table_is_refused_until_there_is_room() {
         for command in [&["check"][..], &["run", "--once"], &["verify"], &["diff"]] {
             let outcome = rig.command(command);
             let said = outcome.stdout.clone() + &outcome.stderr;
-            assert!(said.contains("raise max_locks_per_transaction from 10"), "{entry}, {command:?}: {said}");
+            assert!(
+                said.contains("raise max_locks_per_transaction from 10"),
+                "{entry}, {command:?}: {said}"
+            );
             outcome.fails(2, &[]);
         }
     }

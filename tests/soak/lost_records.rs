@@ -20,7 +20,9 @@ fn write_until(rig: &Rig, connector: &mut Process, what: &str, condition: impl F
 }
 
 fn lacks_parcel_2(rig: &Rig) -> bool {
-    rig.records(PARCEL_TOPIC).iter().all(|record| record.key["id"] != 2)
+    rig.records(PARCEL_TOPIC)
+        .iter()
+        .all(|record| record.key["id"] != 2)
 }
 
 #[test]
@@ -30,14 +32,31 @@ fn a_live_row_that_compaction_took_stops_the_connector_until_a_resync() {
     rig.kafka.set_topic_settings(&topic, &EAGER);
     let mut connector = rig.start();
     connector.wait_for_fresh_cycle();
-    rig.kafka.produce(&topic, &rig.records(&topic)[1].raw_key, None);
-    write_until(&rig, &mut connector, "parcel 2 and the stray tombstone are gone", || lacks_parcel_2(&rig));
+    rig.kafka
+        .produce(&topic, &rig.records(&topic)[1].raw_key, None);
+    write_until(
+        &rig,
+        &mut connector,
+        "parcel 2 and the stray tombstone are gone",
+        || lacks_parcel_2(&rig),
+    );
     connector.stop();
 
     rig.remove_state_dir();
     rig.execute("UPDATE parcel SET note = 'meanwhile' WHERE id = 1");
-    rig.run_fails(1, &[&topic, "2 rows where the checkpoint has 3", "strandline resync public.parcel"]);
-    assert!(rig.events().iter().all(|event| event.after()["note"] != "meanwhile"));
+    rig.run_fails(
+        1,
+        &[
+            &topic,
+            "2 rows where the checkpoint has 3",
+            "strandline resync public.parcel",
+        ],
+    );
+    assert!(
+        rig.events()
+            .iter()
+            .all(|event| event.after()["note"] != "meanwhile")
+    );
 
     rig.command(&["resync", "parcel"]).succeeds();
     rig.publishes(&["r parcel 1", "r parcel 2", "r parcel 3"]);
@@ -56,14 +75,21 @@ fn compacted_events_and_checkpoints_are_enough_to_go_on() {
     // An aborted event and its checkpoint must not count as a key's latest.
     rig.execute("UPDATE parcel SET note = 'aborted' WHERE id = 1");
     rig.crash_at("before-commit");
-    rig.execute("UPDATE parcel SET note = 'parcel 1' WHERE id = 1; DELETE FROM parcel WHERE id = 2");
+    rig.execute(
+        "UPDATE parcel SET note = 'parcel 1' WHERE id = 1; DELETE FROM parcel WHERE id = 2",
+    );
 
     let checkpoints = || rig.kafka.read(|topic| topic == state);
     let mut connector = rig.start();
     connector.wait_for_fresh_cycle();
     let early = checkpoints().pop().unwrap();
     write_until(&rig, &mut connector, "both topics are compacted", || {
-        lacks_parcel_2(&rig) && checkpoints().iter().filter(|record| record.offset <= early.offset).count() <= 1
+        lacks_parcel_2(&rig)
+            && checkpoints()
+                .iter()
+                .filter(|record| record.offset <= early.offset)
+                .count()
+                <= 1
     });
     connector.stop();
 

@@ -14,11 +14,15 @@ use crate::support::{report, setting};
 fn kills_of_every_kind_lose_nothing_and_repeat_nothing() {
     let seed = shop::seed();
     let mut rng = fastrand::Rng::with_seed(seed);
-    let source = Rig::shop(Database::MySql).with("interval = '10ms'\nkafka.max_transaction_events = 200");
+    let source =
+        Rig::shop(Database::MySql).with("interval = '10ms'\nkafka.max_transaction_events = 200");
     source.capture(&MIXED_SHOP, "auto");
     let target = Rig::empty_shop(Database::MySql);
-    let apply =
-        |options: &[&str]| source.launch(&[&["apply", "--target", &target.owner_url()], options].concat()).spawn();
+    let apply = |options: &[&str]| {
+        source
+            .launch(&[&["apply", "--target", &target.owner_url()], options].concat())
+            .spawn()
+    };
     let source_users = "SELECT ID FROM information_schema.PROCESSLIST WHERE USER = '{name}'";
 
     let writers = shop::Writers::start(&source, 3, seed);
@@ -44,9 +48,10 @@ fn kills_of_every_kind_lose_nothing_and_repeat_nothing() {
             }
             4 => source.execute("ALTER TABLE invoice FORCE"),
             // A connection may have ended by itself meanwhile.
-            _ => {
-                source.column(source_users).iter().for_each(|id| drop(source.connect().try_rows(&format!("KILL {id}"))))
-            }
+            _ => source
+                .column(source_users)
+                .iter()
+                .for_each(|id| drop(source.connect().try_rows(&format!("KILL {id}")))),
         }
         faults += 1;
     }
@@ -60,6 +65,10 @@ fn kills_of_every_kind_lose_nothing_and_repeat_nothing() {
     source.run_once();
     let events = source.settles().len();
     apply(&["--once"]).finish().succeeds();
-    source.command(&["verify", "--target", &target.owner_url()]).succeeds();
-    report(&format!("{faults} faults, {commits} transactions, {events} events"));
+    source
+        .command(&["verify", "--target", &target.owner_url()])
+        .succeeds();
+    report(&format!(
+        "{faults} faults, {commits} transactions, {events} events"
+    ));
 }

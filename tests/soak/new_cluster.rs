@@ -8,5 +8,7 @@ use crate::servers::Broker;
 fn check_waits_for_the_group_coordinator() {
     // Many partitions make the election outlast the first question.
     let broker = Broker::with("", "offsets.topic.num.partitions=200", &[]);
-    Rig::on(broker.servers(), PARCEL).command(&["check"]).succeeds();
+    Rig::on(broker.servers(), PARCEL)
+        .command(&["check"])
+        .succeeds();
 }

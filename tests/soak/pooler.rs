@@ -30,7 +30,10 @@ fn fifty_cycles_share_a_pool_of_two_and_leave_nothing_in_it() {
     let neighbour = thread::spawn(move || {
         while is_done.try_recv() == Err(TryRecvError::Empty) {
             for message in neighbour.simple_query(LEFTOVERS).unwrap() {
-                assert!(!matches!(message, SimpleQueryMessage::Row(_)), "left in the pool: {message:?}");
+                assert!(
+                    !matches!(message, SimpleQueryMessage::Row(_)),
+                    "left in the pool: {message:?}"
+                );
             }
         }
     });
@@ -48,7 +51,10 @@ fn fifty_cycles_share_a_pool_of_two_and_leave_nothing_in_it() {
 
     assert!(!log.contains("WARN"), "{log}");
     rig.verify();
-    assert_eq!(rig.value("SELECT count(*) FROM invoice WHERE NOT synced"), "0");
+    assert_eq!(
+        rig.value("SELECT count(*) FROM invoice WHERE NOT synced"),
+        "0"
+    );
 }
 
 #[test]
@@ -59,9 +65,16 @@ fn further_connections_use_what_the_pool_has_and_say_so_if_that_is_one() {
              INSERT INTO crate SELECT generate_series(1, 3000);",
         );
         let pooler = PgBouncer::with_pool_of(size, &rig);
-        rig.configure(&format!("source.url = '{}'\nsource.connections = 4", rig.reader_url_at(&pooler.address)));
+        rig.configure(&format!(
+            "source.url = '{}'\nsource.connections = 4",
+            rig.reader_url_at(&pooler.address)
+        ));
         let log = rig.run_once().log;
-        assert_eq!(log.contains("source.connections = 4, but one is used"), size == 1, "{log}");
+        assert_eq!(
+            log.contains("source.connections = 4, but one is used"),
+            size == 1,
+            "{log}"
+        );
         assert_eq!(rig.verify().len(), 3000);
     }
 }

@@ -33,7 +33,9 @@ fn the_standby_takes_over_from_a_killed_replica_within_30_seconds() {
     writers.stop();
     standby.wait_for_fresh_cycle();
     rig.verify();
-    report(&format!("the standby published {takeover:.1?} after the active replica was killed"));
+    report(&format!(
+        "the standby published {takeover:.1?} after the active replica was killed"
+    ));
 }
 
 #[test]

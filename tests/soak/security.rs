@@ -11,21 +11,36 @@ const PASSWORD: &str = "hush-hush";
 /// `run --once` and `check` must both fail with `facts`, and show no secret.
 #[track_caller]
 fn assert_refused(rig: &Rig, facts: &[&str]) {
-    let run = rig.command(&["run", "--once", "--timeout", "5s"]).fails(1, facts);
+    let run = rig
+        .command(&["run", "--once", "--timeout", "5s"])
+        .fails(1, facts);
     let check = rig.command(&["check", "--timeout", "5s"]).fails(1, &[]);
-    assert!(facts.iter().all(|fact| check.stdout.to_lowercase().contains(&fact.to_lowercase())), "{}", check.stdout);
-    assert!(![run.stdout, run.stderr, check.stdout, check.stderr].concat().contains("hush"));
+    assert!(
+        facts
+            .iter()
+            .all(|fact| check.stdout.to_lowercase().contains(&fact.to_lowercase())),
+        "{}",
+        check.stdout
+    );
+    assert!(
+        ![run.stdout, run.stderr, check.stdout, check.stderr]
+            .concat()
+            .contains("hush")
+    );
 }
 
 /// It takes only TLS, with a client certificate and a SCRAM password, and shows a certificate for `names`.
 fn guarded_postgres(authority: &Authority, names: &str) -> Postgres {
     let mut postgres = Postgres::new();
     let (certificate, key) = authority.issue("database", names);
-    for (file, from) in [("server.crt", certificate), ("server.key", key), ("root.crt", authority.certificate())] {
+    for (file, from) in [
+        ("server.crt", certificate),
+        ("server.key", key),
+        ("root.crt", authority.certificate()),
+    ] {
         postgres.write(file, &fs::read(from).unwrap());
     }
-    let rules =
-        "host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256 clientcert=verify-ca\n";
+    let rules = "host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256 clientcert=verify-ca\n";
     postgres.write("pg_hba.conf", rules.as_bytes());
     postgres.configure("ssl = on\nssl_ca_file = 'root.crt'\npassword_encryption = 'scram-sha-256'");
     postgres.restart();
@@ -34,7 +49,10 @@ fn guarded_postgres(authority: &Authority, names: &str) -> Postgres {
 
 /// Sets `source.url`, with a client certificate from `authority`. `more` overrides.
 fn connect_with(rig: &Rig, authority: &Authority, more: &str) {
-    let (root, (certificate, key)) = (authority.certificate(), authority.issue("reader", "DNS:reader"));
+    let (root, (certificate, key)) = (
+        authority.certificate(),
+        authority.issue("reader", "DNS:reader"),
+    );
     rig.configure(&format!(
         "source.url = '{}?sslrootcert={root}&sslcert={certificate}&sslkey={key}&{more}'",
         rig.reader_url()
@@ -49,11 +67,21 @@ fn a_certificate_for_another_host_passes_verify_ca_but_not_verify_full() {
 
     connect_with(&rig, &authority, "sslmode=verify-full");
     assert_refused(&rig, &["PostgreSQL", &address, "certificate", "mismatch"]);
-    connect_with(&rig, &authority, &format!("sslmode=verify-ca&sslrootcert={}", stranger.certificate()));
+    connect_with(
+        &rig,
+        &authority,
+        &format!("sslmode=verify-ca&sslrootcert={}", stranger.certificate()),
+    );
     assert_refused(&rig, &["PostgreSQL", &address, "certificate"]);
     connect_with(&rig, &authority, "sslmode=verify-ca&password=hush-wrong");
-    assert_refused(&rig, &["PostgreSQL", &address, "password authentication failed"]);
-    rig.configure(&format!("source.url = '{}?sslmode=require'", rig.reader_url()));
+    assert_refused(
+        &rig,
+        &["PostgreSQL", &address, "password authentication failed"],
+    );
+    rig.configure(&format!(
+        "source.url = '{}?sslmode=require'",
+        rig.reader_url()
+    ));
     assert_refused(&rig, &["PostgreSQL", &address, "client certificate"]);
 
     connect_with(&rig, &authority, "sslmode=verify-ca");
@@ -63,14 +91,20 @@ fn a_certificate_for_another_host_passes_verify_ca_but_not_verify_full() {
 #[test]
 fn a_server_without_tls_is_never_used_in_silence() {
     let rig = Rig::new(PARCEL);
-    rig.configure(&format!("source.url = '{}?sslmode=require'", rig.reader_url()));
+    rig.configure(&format!(
+        "source.url = '{}?sslmode=require'",
+        rig.reader_url()
+    ));
     assert_refused(&rig, &["PostgreSQL", "TLS"]);
 }
 
 #[test]
 fn everything_works_with_tls_scram_and_the_least_acls() {
     let (authority, stranger) = (Authority::new(), Authority::new());
-    let (ca, secure) = (authority.certificate(), format!("127.0.0.1:{}", free_port()));
+    let (ca, secure) = (
+        authority.certificate(),
+        format!("127.0.0.1:{}", free_port()),
+    );
     let settings = format!(
         "ssl.keystore.type=PEM
          ssl.keystore.location={}
@@ -80,12 +114,25 @@ fn everything_works_with_tls_scram_and_the_least_acls() {
          super.users=User:ANONYMOUS",
         authority.bundle("broker", "IP:127.0.0.1")
     );
-    let broker = Broker::with(&format!("SASL_SSL://{secure}"), &settings, &[("app", PASSWORD)]);
+    let broker = Broker::with(
+        &format!("SASL_SSL://{secure}"),
+        &settings,
+        &[("app", PASSWORD)],
+    );
     let postgres = guarded_postgres(&authority, "IP:127.0.0.1");
-    let rig = Rig::on(Servers { postgres: postgres.url(), ..broker.servers() }, PARCEL);
+    let rig = Rig::on(
+        Servers {
+            postgres: postgres.url(),
+            ..broker.servers()
+        },
+        PARCEL,
+    );
     // The first is "app:hush-hush".
-    let gateway =
-        Gateway::before(&rig.servers.registry, &authority, ["Basic YXBwOmh1c2gtaHVzaA==", "Bearer hush-token"]);
+    let gateway = Gateway::before(
+        &rig.servers.registry,
+        &authority,
+        ["Basic YXBwOmh1c2gtaHVzaA==", "Bearer hush-token"],
+    );
     connect_with(&rig, &authority, "sslmode=verify-full");
     let right = format!(
         "kafka.brokers = '{secure}'
@@ -97,19 +144,39 @@ fn everything_works_with_tls_scram_and_the_least_acls() {
     assert_refused(&rig, &["Kafka", "ACLs"]);
 
     // Those that `check` lists, and `docs/operations.md` too.
-    for acl in rig.command(&["check"]).stdout.lines().filter(|line| line.contains("--operation")) {
+    for acl in rig
+        .command(&["check"])
+        .stdout
+        .lines()
+        .filter(|line| line.contains("--operation"))
+    {
         broker.allow(&format!("--allow-principal User:app {acl}"));
     }
     let by_token = "registry = { username = '', password = '', token = 'hush-token' }";
     for (wrong, facts) in [
-        ("kafka.properties = { 'sasl.password' = 'hush-wrong' }".to_owned(), ["Kafka", &secure, "authentication"]),
         (
-            format!("kafka.properties = {{ 'ssl.ca.location' = '{}' }}", stranger.certificate()),
+            "kafka.properties = { 'sasl.password' = 'hush-wrong' }".to_owned(),
+            ["Kafka", &secure, "authentication"],
+        ),
+        (
+            format!(
+                "kafka.properties = {{ 'ssl.ca.location' = '{}' }}",
+                stranger.certificate()
+            ),
             ["Kafka", &secure, "certificate"],
         ),
-        ("registry.password = 'hush-wrong'".to_owned(), ["schema registry", &gateway.url, "401"]),
-        (by_token.replace("-token", "-wrong"), ["schema registry", &gateway.url, "401"]),
-        (format!("registry.ca_file = '{}'", stranger.certificate()), ["schema registry", &gateway.url, "certificate"]),
+        (
+            "registry.password = 'hush-wrong'".to_owned(),
+            ["schema registry", &gateway.url, "401"],
+        ),
+        (
+            by_token.replace("-token", "-wrong"),
+            ["schema registry", &gateway.url, "401"],
+        ),
+        (
+            format!("registry.ca_file = '{}'", stranger.certificate()),
+            ["schema registry", &gateway.url, "certificate"],
+        ),
     ] {
         rig.configure(&wrong);
         assert_refused(&rig, &facts);
@@ -132,7 +199,9 @@ fn everything_works_with_tls_scram_and_the_least_acls() {
         &["allow-deletes", "parcel"],
         &["apply", "--once", "--target", &replica.owner_url()],
     ];
-    commands.iter().for_each(|command| _ = rig.command(command).succeeds());
+    commands
+        .iter()
+        .for_each(|command| _ = rig.command(command).succeeds());
     connector.stop();
     assert_eq!(rig.verify().len(), 6);
 }
@@ -148,7 +217,9 @@ fn a_registry_may_demand_a_client_certificate() {
     ));
     assert_refused(&rig, &["schema registry", &gateway.url]);
     let (certificate, key) = authority.issue("connector", "DNS:connector");
-    rig.configure(&format!("registry = {{ cert_file = '{certificate}', key_file = '{key}' }}"));
+    rig.configure(&format!(
+        "registry = {{ cert_file = '{certificate}', key_file = '{key}' }}"
+    ));
     rig.command(&["check"]).succeeds();
     rig.loaded().verify();
 }
@@ -156,12 +227,18 @@ fn a_registry_may_demand_a_client_certificate() {
 #[test]
 fn a_password_that_reaches_the_file_late_stops_neither_run_nor_apply() {
     let mut postgres = Postgres::new();
-    postgres.write("pg_hba.conf", b"host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n");
+    postgres.write(
+        "pg_hba.conf",
+        b"host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
+    );
     postgres.restart();
-    let (rig, target) =
-        (Rig::on(postgres.servers(), PARCEL), Rig::on(postgres.servers(), "ALTER ROLE {name} SUPERUSER"));
+    let (rig, target) = (
+        Rig::on(postgres.servers(), PARCEL),
+        Rig::on(postgres.servers(), "ALTER ROLE {name} SUPERUSER"),
+    );
     let set_passwords = |password: &str| {
-        let end_sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'";
+        let end_sessions =
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'";
         for side in [&rig, &target] {
             side.execute(&format!("ALTER ROLE {{name}} PASSWORD '{password}'"));
             side.execute(end_sessions);
@@ -172,20 +249,39 @@ fn a_password_that_reaches_the_file_late_stops_neither_run_nor_apply() {
     rig.configure("source.password_command = 'cat token'");
     let mut connector = rig.start();
     connector.wait_for_log("published");
-    let mut subscriber = rig.launch(&["apply", "--target", &target.reader_url(), "--password-file", "token"]).spawn();
+    let mut subscriber = rig
+        .launch(&[
+            "apply",
+            "--target",
+            &target.reader_url(),
+            "--password-file",
+            "token",
+        ])
+        .spawn();
     subscriber.wait_for_log("applied");
 
     set_passwords("hush-2");
     connector.wait_for_log("password authentication failed");
     rig.execute("DELETE FROM parcel WHERE id = 1");
     fs::write(rig.path("token"), "hush-2\n").unwrap();
-    subscriber.wait_until("the delete has arrived", |_| target.value("SELECT count(*) FROM parcel") == "2");
+    subscriber.wait_until("the delete has arrived", |_| {
+        target.value("SELECT count(*) FROM parcel") == "2"
+    });
 
     target.execute("ALTER ROLE {name} PASSWORD 'hush-3'; SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'");
     rig.execute("DELETE FROM parcel WHERE id = 2");
     subscriber.wait_for_log("password authentication failed");
     fs::write(rig.path("token"), "hush-3\n").unwrap();
-    subscriber.wait_until("the delete has arrived", |_| target.value("SELECT count(*) FROM parcel") == "1");
-    rig.command(&["verify", "--target", &target.reader_url(), "--password-command", "cat token"]).succeeds();
+    subscriber.wait_until("the delete has arrived", |_| {
+        target.value("SELECT count(*) FROM parcel") == "1"
+    });
+    rig.command(&[
+        "verify",
+        "--target",
+        &target.reader_url(),
+        "--password-command",
+        "cat token",
+    ])
+    .succeeds();
     assert!(!(connector.stop().stderr + &subscriber.stop().stderr).contains("hush"));
 }

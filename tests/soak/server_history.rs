@@ -6,8 +6,17 @@ use crate::support::{CHANGE_EACH_TABLE, EACH_TABLE_CHANGED, loaded_shop};
 
 #[track_caller]
 fn assert_read_in_full(audit: &Audit, because: &str) {
-    assert!(audit.log.contains(because), "no {because:?} in:\n{}", audit.log);
-    for (table, rows) in [("customer", 10), ("orders", 20), ("order_line", 60), ("invoice", 10)] {
+    assert!(
+        audit.log.contains(because),
+        "no {because:?} in:\n{}",
+        audit.log
+    );
+    for (table, rows) in [
+        ("customer", 10),
+        ("orders", 20),
+        ("order_line", 60),
+        ("invoice", 10),
+    ] {
         assert_eq!(audit.table(table)["rows_read"], rows, "{table}");
     }
 }
@@ -29,7 +38,11 @@ fn a_dump_in_a_new_cluster_waits_to_be_trusted_and_then_gives_only_the_differenc
 
     rig.execute(CHANGE_EACH_TABLE);
     let audit = rig.publishes(&EACH_TABLE_CHANGED);
-    assert!(!audit.log.contains("another cluster"), "said twice: {}", audit.log);
+    assert!(
+        !audit.log.contains("another cluster"),
+        "said twice: {}",
+        audit.log
+    );
     rig.settles();
 }
 
@@ -51,14 +64,23 @@ fn restore_a_backup(meanwhile: fn(&Postgres, u64), warning: &str) {
     postgres.count_up_to(postgres.next_transaction() + 100);
     rig.execute(CHANGE_EACH_TABLE);
     rig.execute("DELETE FROM order_line WHERE id = 2; INSERT INTO order_line VALUES (900, 1)");
-    rig.publishes(&[&EACH_TABLE_CHANGED[..], &["d order_line 2", "c order_line 900"]].concat());
+    rig.publishes(
+        &[
+            &EACH_TABLE_CHANGED[..],
+            &["d order_line 2", "c order_line 900"],
+        ]
+        .concat(),
+    );
 
     let counter = postgres.next_transaction();
     postgres.replace_by(backup);
     rig.execute("UPDATE customer SET name = 'restored' WHERE id = 2");
     meanwhile(&postgres, counter);
     let undone = ["c order_line 2", "d order_line 900", "u customer 2"];
-    assert_read_in_full(&rig.publishes(&[&EACH_TABLE_CHANGED[..], &undone].concat()), warning);
+    assert_read_in_full(
+        &rig.publishes(&[&EACH_TABLE_CHANGED[..], &undone].concat()),
+        warning,
+    );
     rig.settles();
 }
 
@@ -73,11 +95,17 @@ fn a_published_commit_that_a_crash_undoes_is_taken_back() {
 
     let mut counter = 0;
     postgres.crash_after(|| {
-        rig.execute(&format!("SET synchronous_commit = off; {CHANGE_EACH_TABLE}"));
+        rig.execute(&format!(
+            "SET synchronous_commit = off; {CHANGE_EACH_TABLE}"
+        ));
         rig.publishes(&EACH_TABLE_CHANGED);
         counter = postgres.next_transaction();
     });
-    assert_eq!(rig.value("SELECT name FROM customer WHERE id = 1"), "customer 1", "the commit is lost");
+    assert_eq!(
+        rig.value("SELECT name FROM customer WHERE id = 1"),
+        "customer 1",
+        "the commit is lost"
+    );
     // Neither the server's start nor its counter gives the crash away.
     assert_eq!(rig.value("SELECT pg_postmaster_start_time()"), started);
     postgres.count_up_to(counter + 10);

@@ -34,9 +34,17 @@ fn publishes_a_change(rig: &Rig, connector: &mut Process) {
 /// Between them, these use every kind of client.
 #[track_caller]
 fn every_command_signs_in(rig: &Rig, prepare: impl Fn(Launch) -> Launch) {
-    let commands: [&[&str]; 6] =
-        [&["check"], &["run", "--once"], &["resync", "parcel"], &["status"], &["tail", "--once"], &["verify"]];
-    commands.iter().for_each(|command| _ = prepare(rig.launch(command)).spawn().finish().succeeds());
+    let commands: [&[&str]; 6] = [
+        &["check"],
+        &["run", "--once"],
+        &["resync", "parcel"],
+        &["status"],
+        &["tail", "--once"],
+        &["verify"],
+    ];
+    commands
+        .iter()
+        .for_each(|command| _ = prepare(rig.launch(command)).spawn().finish().succeeds());
 }
 
 #[test]
@@ -63,7 +71,11 @@ fn oidc_tokens_are_renewed_through_an_outage_of_their_issuer_and_a_handshake_cut
          'sasl.oauthbearer.extensions' = 'logicalCluster=lkc-1,identityPoolId=pool-1'",
         issuer.url
     ));
-    assert!(!rig.run_fails(1, &["token endpoint", "401"]).stderr.contains("hush"));
+    assert!(
+        !rig.run_fails(1, &["token endpoint", "401"])
+            .stderr
+            .contains("hush")
+    );
     rig.configure("kafka.properties = { 'sasl.oauthbearer.client.secret' = 'hush-hush' }");
     every_command_signs_in(&rig, |launch| launch);
 
@@ -76,19 +88,27 @@ fn oidc_tokens_are_renewed_through_an_outage_of_their_issuer_and_a_handshake_cut
     publishes_a_change(&rig, &mut connector);
 
     let first = issuer.issued();
-    connector.wait_until("the first token has long expired", |_| issuer.issued() > first + 3);
+    connector.wait_until("the first token has long expired", |_| {
+        issuer.issued() > first + 3
+    });
     publishes_a_change(&rig, &mut connector);
 
     issuer.set_down(true);
     connector.wait_for_log("HTTP 503");
     connector.wait_until("a cycle has failed for want of a token", |process| {
         rig.execute("UPDATE parcel SET note = random()::text WHERE id = 2");
-        process.log().lines().any(|line| line.contains("Kafka at") && line.contains("HTTP 503"))
+        process
+            .log()
+            .lines()
+            .any(|line| line.contains("Kafka at") && line.contains("HTTP 503"))
     });
     issuer.set_down(false);
     publishes_a_change(&rig, &mut connector);
     let log = connector.stop().stderr;
-    assert!(!log.contains("hush") && !log.contains("eyJ"), "a secret or a token is in the log");
+    assert!(
+        !log.contains("hush") && !log.contains("eyJ"),
+        "a secret or a token is in the log"
+    );
     rig.verify();
 }
 
@@ -102,15 +122,21 @@ fn msk_iam_signs_with_the_credentials_of_the_environment() {
             .env("AWS_ACCESS_KEY_ID", key)
             .env("AWS_SECRET_ACCESS_KEY", "hush")
     };
-    with_key(rig.launch(&["run", "--once", "--timeout", "5s"]), "STRANGER")
-        .spawn()
-        .finish()
-        .fails(1, &["authentication"]);
+    with_key(
+        rig.launch(&["run", "--once", "--timeout", "5s"]),
+        "STRANGER",
+    )
+    .spawn()
+    .finish()
+    .fails(1, &["authentication"]);
     every_command_signs_in(&rig, |launch| with_key(launch, "WELCOME"));
 
     let mut connector = with_key(rig.launch(&["run"]), "WELCOME").spawn();
     let began = rig.value("SELECT now()");
-    while rig.value(&format!("SELECT now() < timestamptz '{began}' + interval '8s'")) == "t" {
+    while rig.value(&format!(
+        "SELECT now() < timestamptz '{began}' + interval '8s'"
+    )) == "t"
+    {
         publishes_a_change(&rig, &mut connector);
     }
     assert!(!connector.stop().stderr.contains("hush"));
@@ -121,7 +147,10 @@ fn msk_iam_signs_with_the_credentials_of_the_environment() {
 fn kerberos_signs_in_with_a_keytab() {
     let realm = Realm::new();
     let (rig, _broker, _) = guarded(
-        Some(format!("-Djava.security.krb5.conf={}", realm.path("krb5.conf"))),
+        Some(format!(
+            "-Djava.security.krb5.conf={}",
+            realm.path("krb5.conf")
+        )),
         &format!(
             r#"sasl.enabled.mechanisms=GSSAPI
            sasl.kerberos.service.name=kafka
@@ -130,15 +159,24 @@ fn kerberos_signs_in_with_a_keytab() {
             realm.keytab("kafka/127.0.0.1")
         ),
     );
-    let in_realm =
-        |launch: Launch| launch.env("KRB5_CONFIG", &realm.path("krb5.conf")).env("KRB5CCNAME", &realm.path("tickets"));
+    let in_realm = |launch: Launch| {
+        launch
+            .env("KRB5_CONFIG", &realm.path("krb5.conf"))
+            .env("KRB5CCNAME", &realm.path("tickets"))
+    };
     rig.configure(&format!(
         "kafka.properties = {{ 'sasl.mechanism' = 'GSSAPI', 'sasl.kerberos.principal' = 'app@TEST', 'sasl.kerberos.keytab' = '{}' }}",
         realm.keytab("another")
     ));
-    in_realm(rig.launch(&["run", "--once", "--timeout", "5s"])).spawn().finish().fails(1, &["Kafka"]);
+    in_realm(rig.launch(&["run", "--once", "--timeout", "5s"]))
+        .spawn()
+        .finish()
+        .fails(1, &["Kafka"]);
 
-    rig.configure(&format!("kafka.properties = {{ 'sasl.kerberos.keytab' = '{}' }}", realm.keytab("app")));
+    rig.configure(&format!(
+        "kafka.properties = {{ 'sasl.kerberos.keytab' = '{}' }}",
+        realm.keytab("app")
+    ));
     every_command_signs_in(&rig, in_realm);
     let mut connector = in_realm(rig.launch(&["run"])).spawn();
     publishes_a_change(&rig, &mut connector);
@@ -148,15 +186,30 @@ fn kerberos_signs_in_with_a_keytab() {
 
 #[test]
 fn every_configuration_on_the_page_of_hosted_services_is_accepted() {
-    let blocks = include_str!("../../docs/hosted.md").split("```toml").skip(1);
-    let blocks: Vec<_> = blocks.map(|rest| rest.split_once("```").unwrap().0).collect();
+    let blocks = include_str!("../../docs/hosted.md")
+        .split("```toml")
+        .skip(1);
+    let blocks: Vec<_> = blocks
+        .map(|rest| rest.split_once("```").unwrap().0)
+        .collect();
     assert!(blocks.len() >= 10);
     for block in blocks {
         let rig = Rig::new("").with(block);
-        let variables = block.split("${").skip(1).map(|rest| rest.split_once('}').unwrap().0);
-        let value = |variable: &str| if variable == "KAFKA_BROKERS" { "127.0.0.1:1" } else { "value" };
+        let variables = block
+            .split("${")
+            .skip(1)
+            .map(|rest| rest.split_once('}').unwrap().0);
+        let value = |variable: &str| {
+            if variable == "KAFKA_BROKERS" {
+                "127.0.0.1:1"
+            } else {
+                "value"
+            }
+        };
         // With no `[http]` section, this reads the file and contacts nothing.
-        let launch = variables.fold(rig.launch(&["health"]), |launch, variable| launch.env(variable, value(variable)));
+        let launch = variables.fold(rig.launch(&["health"]), |launch, variable| {
+            launch.env(variable, value(variable))
+        });
         launch.spawn().finish().succeeds();
     }
 }

@@ -19,12 +19,32 @@ impl Pages {
     fn of(connector: &mut Process) -> Self {
         const LISTENING: &str = "listening on ";
         connector.wait_for_log(LISTENING);
-        let root = connector.log().split(LISTENING).nth(1).unwrap().lines().next().unwrap().trim().to_owned();
-        Self { client: Client::builder().tls_certs_only([]).no_proxy().build().unwrap(), root }
+        let root = connector
+            .log()
+            .split(LISTENING)
+            .nth(1)
+            .unwrap()
+            .lines()
+            .next()
+            .unwrap()
+            .trim()
+            .to_owned();
+        Self {
+            client: Client::builder()
+                .tls_certs_only([])
+                .no_proxy()
+                .build()
+                .unwrap(),
+            root,
+        }
     }
 
     fn get(&self, page: &str) -> (u16, String) {
-        let answer = self.client.get(format!("{}/{page}", self.root)).send().unwrap();
+        let answer = self
+            .client
+            .get(format!("{}/{page}", self.root))
+            .send()
+            .unwrap();
         (answer.status().as_u16(), answer.text().unwrap())
     }
 
@@ -51,7 +71,9 @@ fn falls_silent(rig: &Rig, proxy: &Proxy, steps: &[&str]) {
         pages.wait_for(connector, 200, "active");
         connector.pause_at("before-snapshot");
         connector.wait_at("before-snapshot");
-        rig.execute(&format!("SET lock_timeout = '1s'; ALTER TABLE parcel ADD c{column} int DEFAULT 1"));
+        rig.execute(&format!(
+            "SET lock_timeout = '1s'; ALTER TABLE parcel ADD c{column} int DEFAULT 1"
+        ));
         connector.advance("before-snapshot", step);
         proxy.fall_silent();
         connector.resume(step);
@@ -62,7 +84,11 @@ fn falls_silent(rig: &Rig, proxy: &Proxy, steps: &[&str]) {
         proxy.come_back();
         pages.wait_for(&mut connector, 200, "active");
         connector.wait_for_fresh_cycle();
-        assert_eq!(rig.verify().len(), 3 * (column + 2), "after a silence at {step}");
+        assert_eq!(
+            rig.verify().len(),
+            3 * (column + 2),
+            "after a silence at {step}"
+        );
         end_orphans(rig);
     }
 
@@ -86,15 +112,23 @@ fn postgres_falls_silent() {
     let rig = Rig::new(PARCEL);
     let (host, port) = rig.host_and_port();
     let proxy = Proxy::to(&format!("{host}:{port}"));
-    rig.configure(&format!("source.url = '{}'", rig.reader_url_at(&proxy.address)));
+    rig.configure(&format!(
+        "source.url = '{}'",
+        rig.reader_url_at(&proxy.address)
+    ));
     falls_silent(&rig, &proxy, &["after-snapshot", "mid-read"]);
 }
 
 #[test]
 fn kafka_falls_silent() {
     let (broker, proxy) = Broker::behind_proxy();
-    let rig = Rig::on(broker.servers(), PARCEL).with(&format!("kafka.brokers = '{}'", proxy.address));
-    falls_silent(&rig, &proxy, &["after-read", "before-commit", "after-commit"]);
+    let rig =
+        Rig::on(broker.servers(), PARCEL).with(&format!("kafka.brokers = '{}'", proxy.address));
+    falls_silent(
+        &rig,
+        &proxy,
+        &["after-read", "before-commit", "after-commit"],
+    );
 }
 
 #[test]
@@ -102,7 +136,10 @@ fn the_registry_falls_silent() {
     let url = Servers::from_env().registry;
     let address = url.split('/').nth(2).unwrap();
     let proxy = Proxy::to(address);
-    let rig = Rig::new(PARCEL).with(&format!("registry.url = '{}'", url.replace(address, &proxy.address)));
+    let rig = Rig::new(PARCEL).with(&format!(
+        "registry.url = '{}'",
+        url.replace(address, &proxy.address)
+    ));
     falls_silent(&rig, &proxy, &["after-read"]);
 }
 
@@ -120,7 +157,12 @@ fn postgres_restarts_in_a_cycle() {
         connector.resume(step);
         connector.wait_for_fresh_cycle();
     }
-    connector.stop().says(&[&postgres.address(), "running again"]);
+    connector
+        .stop()
+        .says(&[&postgres.address(), "running again"]);
     assert_eq!(rig.verify().len(), 100 + 3 * 4);
-    assert_eq!(rig.value("SELECT count(*) FROM invoice WHERE NOT synced"), "0");
+    assert_eq!(
+        rig.value("SELECT count(*) FROM invoice WHERE NOT synced"),
+        "0"
+    );
 }

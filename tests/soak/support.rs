@@ -13,7 +13,12 @@ pub const CHANGE_EACH_TABLE: &str = "
     UPDATE orders SET status = status || '.' WHERE id = 1;
     UPDATE order_line SET amount = amount + 1 WHERE id = 1;
     UPDATE invoice SET due = due + 1 WHERE id = 1;";
-pub const EACH_TABLE_CHANGED: [&str; 4] = ["u customer 1", "u orders 1", "u order_line 1", "u invoice 1"];
+pub const EACH_TABLE_CHANGED: [&str; 4] = [
+    "u customer 1",
+    "u orders 1",
+    "u order_line 1",
+    "u invoice 1",
+];
 
 /// The shop with a method for each table, already loaded. No sweep comes round to cover a mistake.
 pub fn loaded_shop(servers: Servers) -> Rig {
@@ -24,13 +29,18 @@ pub fn loaded_shop(servers: Servers) -> Rig {
 
 /// The number in an environment variable, or `default`.
 pub fn setting(variable: &str, default: u64) -> u64 {
-    let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{variable} must be a whole number"));
+    let parse = |text: String| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{variable} must be a whole number"))
+    };
     std::env::var(variable).map_or(default, parse)
 }
 
 /// Shows figures even when the test passes, which `eprintln!` would not.
 pub fn report(figures: &str) {
-    std::io::stderr().write_all(format!("\n{figures}\n").as_bytes()).unwrap();
+    std::io::stderr()
+        .write_all(format!("\n{figures}\n").as_bytes())
+        .unwrap();
 }
 
 /// The rig's `wait_until`, for a server's start or a large load.
@@ -46,5 +56,7 @@ pub fn wait_long(what: &str, mut condition: impl FnMut() -> bool) {
 /// How many cycles with events `run` has logged.
 pub fn publications(connector: &Process) -> usize {
     let log = connector.log();
-    log.lines().filter(|line| line.contains("published") && line.contains("events=")).count()
+    log.lines()
+        .filter(|line| line.contains("published") && line.contains("events="))
+        .count()
 }

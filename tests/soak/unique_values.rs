@@ -9,12 +9,22 @@ fn a_slice_of_a_resync_takes_no_value_that_a_later_row_still_holds() {
          INSERT INTO seat SELECT n, n FROM generate_series(1, 260000) n",
     );
     let rig = rig.loaded();
-    rig.execute("UPDATE seat SET code = 0 WHERE id = 260000; UPDATE seat SET code = 260000 WHERE id = 1");
+    rig.execute(
+        "UPDATE seat SET code = 0 WHERE id = 260000; UPDATE seat SET code = 260000 WHERE id = 1",
+    );
     rig.configure("source.load_slice = '0s'");
     rig.command(&["resync", "seat"]).succeeds();
     let mut first_cycle = rig.run_once_until("cycle-end");
-    let codes: Vec<_> = rig.events()[260_000..].iter().map(|event| event.after()["code"].as_i64().unwrap()).collect();
-    let place = |code| codes.iter().position(|it| *it == code).unwrap_or_else(|| panic!("{code} is not published"));
+    let codes: Vec<_> = rig.events()[260_000..]
+        .iter()
+        .map(|event| event.after()["code"].as_i64().unwrap())
+        .collect();
+    let place = |code| {
+        codes
+            .iter()
+            .position(|it| *it == code)
+            .unwrap_or_else(|| panic!("{code} is not published"))
+    };
     assert!(place(0) < place(260_000));
     first_cycle.resume("cycle-end");
 }
@@ -31,7 +41,10 @@ fn a_value_is_not_taken_before_the_unstamped_delete_that_frees_it(case: Case) {
     let rig = rig.with(&format!("table = [{{ {settings} }}]")).loaded();
     rig.execute("INSERT INTO seat VALUES (300000, 'new', CURRENT_TIMESTAMP(6))");
     let audit = rig.run_once();
-    assert_eq!((audit.changes("seat"), &audit.table("seat")["swept"]), ([1, 0, 0], &false.into()));
+    assert_eq!(
+        (audit.changes("seat"), &audit.table("seat")["swept"]),
+        ([1, 0, 0], &false.into())
+    );
 
     rig.execute("DELETE FROM seat WHERE id = 7; INSERT INTO seat VALUES (300001, 'code7', CURRENT_TIMESTAMP(6))");
     assert_eq!(rig.next_changes(), ["d seat 7", "c seat 300001"]);

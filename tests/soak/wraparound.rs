@@ -28,7 +28,10 @@ fn jump_to_just_before_the_wrap(postgres: &mut Postgres) {
 fn every_update_across_the_wrap_arrives_once() {
     let mut postgres = Postgres::new();
     let rig = parcels(&postgres);
-    let frozen: u64 = rig.value("SELECT xmin FROM parcel LIMIT 1").parse().unwrap();
+    let frozen: u64 = rig
+        .value("SELECT xmin FROM parcel LIMIT 1")
+        .parse()
+        .unwrap();
     jump_to_just_before_the_wrap(&mut postgres);
     postgres.count_up_to(WRAP - 5);
     let rig = rig.loaded();
@@ -39,17 +42,28 @@ fn every_update_across_the_wrap_arrives_once() {
     for id in 1..=8 {
         rig.execute(&format!("UPDATE parcel SET note = 'new' WHERE id = {id}"));
         let audit = rig.publishes(&[&format!("u parcel {id}")]);
-        assert_eq!(audit.table("parcel")["rows_read"], 1, "a transaction that is still open widens no read");
+        assert_eq!(
+            audit.table("parcel")["rows_read"],
+            1,
+            "a transaction that is still open widens no read"
+        );
     }
     assert!(postgres.next_transaction() > WRAP);
     late.commit();
     let audit = rig.publishes(&["u parcel 50"]);
-    assert_eq!(audit.table("parcel")["rows_read"], 9, "the shortcut reads just the rows written since `late` began");
+    assert_eq!(
+        audit.table("parcel")["rows_read"],
+        9,
+        "the shortcut reads just the rows written since `late` began"
+    );
 
     // The frozen rows still show their first id. When it comes round they look new, and must neither repeat nor hide a delete.
     postgres.count_up_to(WRAP + frozen);
     rig.execute("UPDATE parcel SET note = 'twin' WHERE id = 60; DELETE FROM parcel WHERE id = 61");
-    assert_eq!(rig.value("SELECT count(DISTINCT xmin::text) FROM parcel WHERE id IN (60, 62)"), "1");
+    assert_eq!(
+        rig.value("SELECT count(DISTINCT xmin::text) FROM parcel WHERE id IN (60, 62)"),
+        "1"
+    );
     rig.publishes(&["u parcel 60", "d parcel 61"]);
     rig.settles();
 }

@@ -9,7 +9,7 @@ use crate::delta::sort::{Sorted, Sorter};
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::{put_bytes, put_long, take_bytes, take_long};
 use crate::event::envelope::Op;
-use crate::event::wire::Event;
+use crate::event::wire::ReceivedEvent;
 
 /// An event, and where it comes from.
 pub(crate) struct FeedEvent<'a> {
@@ -17,7 +17,7 @@ pub(crate) struct FeedEvent<'a> {
     pub(crate) offset: i64,
     /// The place of its table's mapping.
     pub(crate) mapping: usize,
-    pub(crate) body: Event<'a>,
+    pub(crate) body: ReceivedEvent<'a>,
 }
 
 impl FeedEvent<'_> {
@@ -74,7 +74,7 @@ impl Backlog {
         partition: usize,
         offset: i64,
         mapping: usize,
-        event: &Event,
+        event: &ReceivedEvent,
     ) -> Result<()> {
         if !self.lsns.contains(&event.lsn) {
             return Ok(());
@@ -138,7 +138,7 @@ fn parse<'a>(lsn: i64, mut stored: &'a [u8], partitions: &'a [Partition]) -> Opt
         partition: partitions.get(take_long(&mut stored)? as usize)?,
         offset: take_long(&mut stored)?,
         mapping: take_long(&mut stored)? as usize,
-        body: Event {
+        body: ReceivedEvent {
             lsn,
             read_at: take_long(&mut stored)?,
             op: Op::from_byte(*stored.split_off_first()?)?,

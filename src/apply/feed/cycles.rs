@@ -13,7 +13,7 @@ use crate::apply::position::{Partition, Position};
 use crate::error::Result;
 use crate::event::fixed;
 use crate::kafka::log::Topics;
-use crate::kafka::reader::{End, Reader};
+use crate::kafka::reader::{End, TopicReader};
 use crate::replay::Ends;
 
 /// How often an idle subscriber looks for what brings no END: an empty table, or expired markers.
@@ -66,7 +66,7 @@ impl Feed {
         let reached = |cycles: &[EndedCycle]| cycles.last().map_or(position.lsn, |it| it.last_lsn);
         if reached(&cycles) < self.last_ended_lsn() {
             // The checkpoint's END has been written. It is either about to show, or has expired.
-            let mut written = Reader::new(&self.kafka, End::Written)?;
+            let mut written = TopicReader::new(&self.kafka, End::Written)?;
             let ends = written.describe(&[&self.names.transaction])?;
             cycles = self.ended(position, connector, &ends)?;
         }

@@ -13,7 +13,7 @@ use super::Feed;
 use crate::apply::position::{ColumnsByTable, Position, offsets_at};
 use crate::apply::published::current_tables;
 use crate::config::TableName;
-use crate::delta::diff::Published;
+use crate::delta::diff::MirrorRows;
 use crate::delta::digest::{Digest, MirrorEntry};
 use crate::error::{Kind, Result};
 use crate::event::key;

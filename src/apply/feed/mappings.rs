@@ -13,7 +13,7 @@ use crate::event::avro::{self, SchemaId};
 use crate::event::envelope::Envelope;
 use crate::event::layout::Layout;
 use crate::event::schema::TABLE_ATTRIBUTE;
-use crate::event::wire::{Event, EventReader, KeyForm, Received, RowForm};
+use crate::event::wire::{EventReader, KeyForm, Received, ReceivedEvent, RowForm};
 use crate::kafka::log::{Record, Registry};
 use crate::kafka::registry::SchemaRegistry;
 use crate::replay::fetch_schema;
@@ -64,7 +64,7 @@ impl Mappings {
         &'a mut self,
         checkpoint: &Checkpoint,
         record: Received<'a>,
-    ) -> Result<Option<(usize, Event<'a>)>> {
+    ) -> Result<Option<(usize, ReceivedEvent<'a>)>> {
         let Some(ids) = record.schemas(self.form) else {
             return Ok(None);
         };

@@ -22,9 +22,9 @@ use super::published::{current_tables, table_names};
 use crate::checkpoint::Checkpoint;
 use crate::config::{Config, Format, TableName, ident};
 use crate::error::{Kind, Result};
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::log::Topics;
-use crate::kafka::reader::{End, Reader};
+use crate::kafka::reader::{End, TopicReader};
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::observe::Observer;
@@ -42,10 +42,10 @@ pub(super) struct Feed {
     pub(super) checkpoint: Checkpoint,
     pub(super) mappings: Mappings,
     pub(super) names: Names,
-    reader: Reader,
+    reader: TopicReader,
     observer: Arc<Observer>,
     timeout: Duration,
-    kafka: Settings,
+    kafka: KafkaSettings,
     checkpoint_read_at: Option<Instant>,
     warnings: BTreeSet<String>,
 }
@@ -57,10 +57,10 @@ impl Feed {
         timeout: Duration,
         observer: &Arc<Observer>,
     ) -> Result<Self> {
-        let kafka = Settings::new(config, timeout);
+        let kafka = KafkaSettings::new(config, timeout);
         Ok(Self {
             checkpoint: Checkpoint::default(),
-            reader: Reader::new(&kafka, End::Stable)?,
+            reader: TopicReader::new(&kafka, End::Stable)?,
             mappings: Mappings::new(SchemaRegistry::of(config, timeout)?, config.form, choice),
             names: Names::of(&config.name),
             observer: observer.clone(),
@@ -104,7 +104,7 @@ impl Feed {
             return Ok(false);
         }
         let known = self.checkpoint.schemas.len();
-        let end = Reader::new(&self.kafka, End::Written)?.end(&self.names.state)?;
+        let end = TopicReader::new(&self.kafka, End::Written)?.end(&self.names.state)?;
         self.checkpoint = read_checkpoint(&mut self.reader, &self.names.state, 0..end)?;
         Ok(self.checkpoint.schemas.len() > known)
     }

@@ -10,7 +10,7 @@ use std::path::Path;
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::delta::Delta;
-use crate::delta::diff::{Finding, Mode, Rules};
+use crate::delta::diff::{DiffMode, Finding, Rules};
 use crate::delta::prefilter::Prefilter;
 use crate::delta::sort::Sorter;
 use crate::error::{Kind, Result};
@@ -37,7 +37,7 @@ pub(crate) struct Baseline<'a> {
 }
 
 impl<'a> Baseline<'a> {
-    pub(super) fn published(self, table: &Table) -> mirror::Rows<'a> {
+    pub(super) fn published(self, table: &Table) -> mirror::TableRows<'a> {
         let digest = self.checkpoint.table(table).map(|state| state.digest);
         let prefix = RowPrefix::of(&table.output.topic, &table.label);
         self.mirror.rows(prefix, digest.unwrap_or_default())
@@ -48,7 +48,7 @@ impl<'a> Baseline<'a> {
     }
 }
 
-pub(super) type MirrorPrefilter<'p, 'm> = Prefilter<'p, mirror::Rows<'m>>;
+pub(super) type MirrorPrefilter<'p, 'm> = Prefilter<'p, mirror::TableRows<'m>>;
 
 /// One table's diff, and what it finds besides changes.
 pub(super) struct TableDiff<'a> {
@@ -57,14 +57,14 @@ pub(super) struct TableDiff<'a> {
     table: &'a Table,
     /// The largest record that the table's topic takes.
     pub(super) limit: usize,
-    pub(super) mode: Mode,
+    pub(super) mode: DiffMode,
     pub(super) bad_rows: BadRows<'a>,
     /// Columns that have gone, and in which a replaced row had a value.
     pub(super) stale_columns: BTreeSet<String>,
 }
 
 impl<'a> TableDiff<'a> {
-    pub(super) fn new(baseline: Baseline<'a>, index: usize, mode: Mode) -> Self {
+    pub(super) fn new(baseline: Baseline<'a>, index: usize, mode: DiffMode) -> Self {
         let table = &baseline.plan.tables[index];
         let limit = baseline.limits.get(&table.output.topic);
         Self {
@@ -84,7 +84,7 @@ impl<'a> TableDiff<'a> {
         self.baseline.observer.enter(phase, Some(label), rows);
     }
 
-    pub(super) fn published(&self) -> mirror::Rows<'a> {
+    pub(super) fn published(&self) -> mirror::TableRows<'a> {
         self.baseline.published(self.table)
     }
 

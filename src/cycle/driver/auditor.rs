@@ -12,7 +12,7 @@ use crate::cycle::schemas::refusals::refused;
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::fixed;
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::log::{Record, Registry};
 use crate::kafka::plain_producer::PlainProducer;
 use crate::kafka::registry::SchemaRegistry;
@@ -93,7 +93,7 @@ impl AuditWriter {
         let (producer, schema) = match &self.clients {
             Some(clients) => clients,
             None => {
-                let producer = PlainProducer::new(&Settings::new(&self.config, self.timeout))?;
+                let producer = PlainProducer::new(&KafkaSettings::new(&self.config, self.timeout))?;
                 // A connector that has never started has no topics, and should leave no subject.
                 producer.check_exists(&names.audit)?;
                 let subject = names.audit_subject();

@@ -13,7 +13,7 @@ use crate::cycle::{Outcome, one_way};
 use crate::error::{Kind, Result};
 use crate::failpoint;
 use crate::observe::Phase;
-use crate::observe::lag::Reason;
+use crate::observe::lag::LagReason;
 use crate::source::Source;
 
 pub(crate) struct Connector {
@@ -104,7 +104,7 @@ impl Connector {
     pub(super) fn check_no_load_is_left(&self) -> Result<()> {
         let leader = self.leadership.leader.iter();
         let mut lagging = leader.flat_map(|leader| leader.checkpoint.lagging.values());
-        match lagging.find(|lag| lag.reason == Reason::Loading) {
+        match lagging.find(|lag| lag.reason == LagReason::Loading) {
             Some(lag) if self.source.planner.is_turned_away => Err(Kind::Held.error(format!(
                 "{} is loaded in part, and source.ready is no longer true; run again when it is",
                 lag.table

@@ -1,7 +1,7 @@
 //! Runs cycles: one for a scheduler, or for ever as one of several replicas.
 
 mod auditor;
-pub(super) mod connector;
+pub(crate) mod connector;
 mod slice_time;
 
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::recover::standby::Standby;
 use super::two_way::Peer;
 use crate::config::Config;
 use crate::error::{Error, Kind, Result};
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::group::Membership;
 use crate::kafka::registry::SchemaRegistry;
@@ -51,7 +51,7 @@ const LOG_AGAIN_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) struct Driver {
     connector: Connector,
-    kafka: Settings,
+    kafka: KafkaSettings,
     auditor: Auditor,
     timeout: Duration,
     standby: Option<Standby>,
@@ -65,7 +65,7 @@ impl Driver {
         timeout: Duration,
         observer: Arc<Observer>,
     ) -> Result<Self> {
-        let kafka = Settings::new(&config, timeout);
+        let kafka = KafkaSettings::new(&config, timeout);
         let auditor = Auditor::start(config.clone(), timeout, observer.clone());
         let context = Context {
             names: Names::of(&config.name),

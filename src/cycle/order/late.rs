@@ -2,7 +2,7 @@
 
 use crate::cycle::diff::Baseline;
 use crate::delta::Delta;
-use crate::delta::diff::Published;
+use crate::delta::diff::MirrorRows;
 use crate::error::Result;
 
 /// Where unequal texts can be equal, the mirror cannot tell whether a new value has another holder.

@@ -10,7 +10,7 @@ pub(super) mod late;
 use super::context::Context;
 use super::diff::Baseline;
 use super::planning::vanished;
-use crate::delta::matching::{Inexact, Matching};
+use crate::delta::matching::{InexactField, Matching};
 use crate::delta::order::Ordered;
 use crate::delta::reference::Equality;
 use crate::delta::{Delta, withhold};
@@ -85,7 +85,7 @@ pub(super) fn withhold(
 fn classify(
     snapshot: &mut dyn Snapshot,
     plan: &Plan,
-    inexact: Inexact,
+    inexact: InexactField,
     values: &[Vec<u8>],
 ) -> Result<Vec<u64>> {
     let column_of = |table: usize, field| ColumnOf {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::checkpoint::{Checkpoint, Request};
 use crate::config::{Config, OnTableError};
 use crate::error::{Error, Kind, Result};
-use crate::observe::lag::{Lags, Reason};
+use crate::observe::lag::{LagReason, Lags};
 use crate::stop;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -54,7 +54,7 @@ pub(crate) fn paused(checkpoint: &Checkpoint, config: &Config) -> Lags {
     for name in checkpoint.paused() {
         if checkpoint.head.open.is_none() || checkpoint.lagging.contains_key(&name.to_string()) {
             let label = config.own_name(name).to_string();
-            lags.extend([Reason::Paused.for_table(&label, "`strandline resume` lets it go on")]);
+            lags.extend([LagReason::Paused.for_table(&label, "`strandline resume` lets it go on")]);
         }
     }
     lags
@@ -113,7 +113,7 @@ impl Holds {
                     continue;
                 }
             }
-            self.held.extend([Reason::Held.for_table(label, error)]);
+            self.held.extend([LagReason::Held.for_table(label, error)]);
         }
         self.held.len() > count
     }

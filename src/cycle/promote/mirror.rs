@@ -11,7 +11,7 @@ use std::thread::{Scope, ScopedJoinHandle};
 use crate::cycle::leader::Leader;
 use crate::cycle::read::outcome::CycleRead;
 use crate::cycle::transaction::Published;
-use crate::delta::diff::Published as _;
+use crate::delta::diff::MirrorRows as _;
 use crate::delta::digest::{Digest, MirrorEntry};
 use crate::error::{Error, Result};
 use crate::mirror::{RowPrefix, TopicPosition};

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::checkpoint::Checkpoint;
 use crate::cycle::context::Logged;
 use crate::cycle::read::outcome::{CycleRead, LeftOut};
-use crate::observe::lag::{Lags, Reason};
+use crate::observe::lag::{LagReason, Lags};
 use crate::plan::Plan;
 
 /// Returns whether other tables lag than before, or for another cause.
@@ -55,7 +55,7 @@ fn partly_waiting(plan: &Plan, cycle: &CycleRead) -> Lags {
     let mut lags = Lags::new();
     for (table, read) in cycle.read_tables(plan) {
         if read.left_out == Some(LeftOut::Withheld) {
-            lags.extend([Reason::Waiting.for_table(&table.label, &cause)]);
+            lags.extend([LagReason::Waiting.for_table(&table.label, &cause)]);
         }
     }
     lags

@@ -24,7 +24,7 @@ use super::transaction::{Published, Transaction};
 use crate::checkpoint::Item;
 use crate::config::{Config, Form, Side};
 use crate::delta::Step;
-use crate::delta::diff::Published as _;
+use crate::delta::diff::MirrorRows as _;
 use crate::delta::digest::Digest;
 use crate::delta::order::Ordered;
 use crate::error::Result;

@@ -6,7 +6,7 @@ use super::task::Task;
 use crate::capture::quiet;
 use crate::cycle::diff::MirrorPrefilter;
 use crate::cycle::diff::bad_rows::BadRows;
-use crate::delta::diff::{Oversized, Published, candidate};
+use crate::delta::diff::{MirrorRows, Oversized, candidate};
 use crate::delta::sort::Sorter;
 use crate::error::Result;
 

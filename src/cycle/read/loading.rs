@@ -21,7 +21,7 @@ use crate::capture::sweep::Comparison;
 use crate::checkpoint::load::{END, KeyBound, Load};
 use crate::checkpoint::{Marks, Stamp};
 use crate::cycle::diff::Baseline;
-use crate::delta::diff::Mode;
+use crate::delta::diff::DiffMode;
 use crate::delta::reference::Unique;
 use crate::plan::Plan;
 use crate::source::{Extent, Since, SnapshotInfo};
@@ -178,16 +178,16 @@ impl<'a> Loading<'a> {
 
     /// A resync publishes unchanged rows again, but not those that its slices along the key have
     /// already repeated.
-    pub(super) fn mode(&self) -> Mode {
+    pub(super) fn mode(&self) -> DiffMode {
         let has_repeated = match self.stage {
             Stage::Overlapping => true,
             Stage::Closing => self.is_along_key() && !self.load.has_gaps,
             Stage::FirstSlice | Stage::NextSlice | Stage::Abandoned => false,
         };
         if self.load.repeats && !has_repeated {
-            Mode::Resync
+            DiffMode::Resync
         } else {
-            Mode::Load
+            DiffMode::Load
         }
     }
 

@@ -20,7 +20,7 @@ use crate::cycle::order::late::{self, Missed};
 use crate::cycle::planning::vanished;
 use crate::cycle::{order, outbox};
 use crate::delta::Delta;
-use crate::delta::diff::Mode;
+use crate::delta::diff::DiffMode;
 use crate::delta::sort::Sorter;
 use crate::delta::spool::Spool;
 use crate::error::Result;
@@ -144,8 +144,8 @@ impl<'a> Reading<'a> {
         for (&index, candidates) in rows {
             let mut diff = self.task(index).diff;
             // A resync repeats rows when its table is read, and not before.
-            if diff.mode == Mode::Resync {
-                diff.mode = Mode::Changes;
+            if diff.mode == DiffMode::Resync {
+                diff.mode = DiffMode::Changes;
             }
             diff.run(candidates, None, &mut self.delta)?;
             tables[index].insert(TableRead::default()).stale_columns = diff.stale_columns;

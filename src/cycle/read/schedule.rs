@@ -10,7 +10,7 @@ use super::outcome::LoadStep;
 use super::task::{ReadPlan, Task};
 use crate::checkpoint::ServerState;
 use crate::delta::order::groups;
-use crate::observe::lag::{Lags, Reason};
+use crate::observe::lag::{LagReason, Lags};
 use crate::plan::Plan;
 use crate::source::SnapshotInfo;
 
@@ -128,14 +128,14 @@ impl<'a> Schedule<'a> {
         let sliced = tasks.iter().flatten().filter_map(|task| {
             let loading = task.loading.as_ref()?;
             let progress = loading.progress(&task.read, task.extent, snapshot.clock)?;
-            Some(Reason::Loading.for_table(&task.table.label, progress))
+            Some(LagReason::Loading.for_table(&task.table.label, progress))
         });
         let put_off = self.put_off.values().map(|(Task { table, .. }, awaited)| {
             let Some(header) = awaited.map(|header| &self.plan.tables[header].label) else {
-                return Reason::Loading.for_table(&table.label, "other loads come first");
+                return LagReason::Loading.for_table(&table.label, "other loads come first");
             };
             let cause = format!("it refers to {header}, which is being loaded");
-            Reason::Waiting.for_table(&table.label, cause)
+            LagReason::Waiting.for_table(&table.label, cause)
         });
         sliced.chain(put_off).collect()
     }

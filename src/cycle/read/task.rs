@@ -12,7 +12,7 @@ use crate::checkpoint::{Marks, ServerState, Stamp, Timing};
 use crate::cycle::diff::{Baseline, TableDiff};
 use crate::cycle::order::late::Missed;
 use crate::delta::Delta;
-use crate::delta::diff::{Mode, Published};
+use crate::delta::diff::{DiffMode, MirrorRows};
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::source::{Count, Extent, Rows, Since, SnapshotInfo};
@@ -93,7 +93,7 @@ impl<'a> Task<'a> {
             None if nomination.written.is_empty() => ReadPlan::Nominated,
             None => ReadPlan::Partitions(std::mem::take(&mut nomination.written)),
         };
-        let mode = loading.as_ref().map_or(Mode::Changes, Loading::mode);
+        let mode = loading.as_ref().map_or(DiffMode::Changes, Loading::mode);
         Self {
             index,
             table,

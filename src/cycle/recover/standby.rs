@@ -10,9 +10,9 @@ use crate::checkpoint::TableState;
 use crate::cycle::context::Context;
 use crate::error::{Kind, Result};
 use crate::failpoint;
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::log::{TopicInfo, Topics};
-use crate::kafka::reader::{End, Reader};
+use crate::kafka::reader::{End, TopicReader};
 use crate::mirror::Mirror;
 use crate::replay::{Follower, read_checkpoint};
 
@@ -20,7 +20,7 @@ const PAUSE: Duration = Duration::from_secs(1);
 
 /// A standby has the mirror open, so it must be dropped before this replica leads.
 pub(crate) struct Standby {
-    reader: Reader,
+    reader: TopicReader,
     mirror: Option<Mirror>,
     /// The state topic, as of the last time that all its topics were followed.
     followed: Option<TopicInfo>,
@@ -32,9 +32,9 @@ pub(crate) struct Standby {
 }
 
 impl Standby {
-    pub(crate) fn new(kafka: &Settings) -> Result<Self> {
+    pub(crate) fn new(kafka: &KafkaSettings) -> Result<Self> {
         Ok(Self {
-            reader: Reader::new(kafka, End::Stable)?,
+            reader: TopicReader::new(kafka, End::Stable)?,
             mirror: None,
             followed: None,
             rebuilt: BTreeSet::new(),

@@ -16,7 +16,7 @@ pub(crate) struct Received<'a> {
 }
 
 /// An event as a subscriber needs it. Its key is in Avro, and its rows are images.
-pub(crate) struct Event<'a> {
+pub(crate) struct ReceivedEvent<'a> {
     pub(crate) op: Op,
     pub(crate) lsn: i64,
     /// The database's clock at the snapshot, in microseconds.
@@ -159,7 +159,7 @@ impl EventReader {
     }
 
     #[inline]
-    pub(crate) fn read<'a>(&'a mut self, record: Received<'a>) -> Option<Event<'a>> {
+    pub(crate) fn read<'a>(&'a mut self, record: Received<'a>) -> Option<ReceivedEvent<'a>> {
         let form = &self.row;
         let [old_buffer, new_buffer] = &mut self.row_buffers;
         let key = self.key.read(record.key, &mut self.key_buffer)?;
@@ -185,7 +185,7 @@ impl EventReader {
             }
             (None, None) => return None,
         };
-        Some(Event {
+        Some(ReceivedEvent {
             op: contents.op,
             lsn: contents.lsn,
             read_at: contents.read_at,

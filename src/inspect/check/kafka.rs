@@ -8,11 +8,11 @@ use crate::config::Config;
 use crate::cycle::recover::ownership;
 use crate::error::{Kind, Result, some_of};
 use crate::inspect::status;
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::log::{NO_TOPIC_ID, Topics};
-use crate::kafka::reader::{End, Reader};
+use crate::kafka::reader::{End, TopicReader};
 use crate::kafka::registry::SchemaRegistry;
-use crate::kafka::survey::{Presence, Survey};
+use crate::kafka::survey::{KafkaSurvey, Presence};
 use crate::kafka::topics::{self, Names, TopicSpec};
 use crate::plan::{Outbox, Plan, Table};
 use crate::replay::damage::Damage;
@@ -20,7 +20,7 @@ use crate::replay::latest_checkpoint;
 use crate::replay::removed_tables::RemovedTables;
 
 /// Returns the checkpoint, less the topics that have gone, if it can be read.
-pub(super) fn check(kafka: &Settings, plan: &Plan, report: &mut Report) -> Option<Checkpoint> {
+pub(super) fn check(kafka: &KafkaSettings, plan: &Plan, report: &mut Report) -> Option<Checkpoint> {
     let config = kafka.config();
     let mut specs = specs(config, plan);
     let routes_outbox = plan.outboxes.iter().any(|it| it.fixed_topic().is_none());
@@ -32,7 +32,7 @@ pub(super) fn check(kafka: &Settings, plan: &Plan, report: &mut Report) -> Optio
         ));
     }
     let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
-    let answer = Survey::new(kafka).and_then(|survey| Ok((survey.topics(&names)?, survey)));
+    let answer = KafkaSurvey::new(kafka).and_then(|survey| Ok((survey.topics(&names)?, survey)));
     let answer = report.greeted("Kafka", &config.kafka.brokers, answer);
     for spec in &specs {
         let exists = match answer.as_ref().and_then(|(all, _)| all.get(&spec.name)) {
@@ -104,9 +104,9 @@ fn acls(config: &Config, specs: &[TopicSpec], routes_outbox: bool) -> Vec<Acl> {
 
 /// The checks that need a cluster that answers.
 struct KafkaCheck<'a> {
-    kafka: &'a Settings,
+    kafka: &'a KafkaSettings,
     names: Names,
-    survey: &'a Survey,
+    survey: &'a KafkaSurvey,
     presences: &'a BTreeMap<String, Presence>,
     report: &'a mut Report,
 }
@@ -197,14 +197,14 @@ impl KafkaCheck<'_> {
     /// Finds what recovery would refuse before it replays. The records are left to `verify`.
     fn history(&mut self, plan: &Plan) -> Result<Checkpoint> {
         let config = self.kafka.config();
-        let mut reader = Reader::new(self.kafka, End::Stable)?;
+        let mut reader = TopicReader::new(self.kafka, End::Stable)?;
         let mut topics = plan.topics();
         topics.retain(|topic, _| self.is_readable(topic));
         let change_topics: Vec<_> = topics.keys().copied().collect();
         let before = reader.describe(&change_topics)?;
         let mut checkpoint = latest_checkpoint(&mut reader, &self.names.state)?;
         checkpoint.check_form(config)?;
-        let after = Reader::new(self.kafka, End::Written)?.describe(&change_topics)?;
+        let after = TopicReader::new(self.kafka, End::Written)?.describe(&change_topics)?;
         let state = reader.describe(&[&self.names.state])?;
         if state.values().any(|topic| topic.id == NO_TOPIC_ID) {
             let warning = "the brokers give topics no ids, so one that was created anew is told \
@@ -242,7 +242,7 @@ impl KafkaCheck<'_> {
 
     fn find_foreign_topics(
         &mut self,
-        reader: &mut Reader,
+        reader: &mut TopicReader,
         checkpoint: &Checkpoint,
         tables: &[&Table],
     ) -> Result<()> {

@@ -22,8 +22,8 @@ use crate::cycle::planning::description::check_source;
 use crate::cycle::schemas::hidden;
 use crate::cycle::two_way::ledger::OpenPartner;
 use crate::error::{Error, Kind, Result};
-use crate::kafka::client::Settings;
-use crate::observe::lag::{Lag, Reason};
+use crate::kafka::client::KafkaSettings;
+use crate::observe::lag::{Lag, LagReason};
 use crate::plan::Plan;
 use crate::source::advice::Database;
 
@@ -104,7 +104,7 @@ pub(crate) fn run(
     timeout: Duration,
 ) -> Report {
     let mut report = Report::default();
-    let kafka = Settings::new(config, timeout);
+    let kafka = KafkaSettings::new(config, timeout);
     let plan = database::check(open(), config, &mut report).unwrap_or_default();
     report.tables = tables::in_publishing_order(&plan);
     if let Some(peer) = peer {
@@ -119,7 +119,7 @@ pub(crate) fn run(
         let checked = open().and_then(|mut it| check_source(&mut *it, config, &checkpoint));
         report.or_note_unless_busy(checked);
     }
-    let is_held = |lag: &Lag| lag.reason == Reason::Held;
+    let is_held = |lag: &Lag| lag.reason == LagReason::Held;
     let has_failed = report.last_failure.is_some() || checkpoint.lagging.values().any(is_held);
     if has_failed && report.problems.is_empty() {
         try_next_cycle(open, config, timeout, &mut report);

@@ -8,14 +8,19 @@ use crate::cycle::schemas::rekey;
 use crate::error::{Error, Kind, Result, some_of};
 use crate::event::avro::SchemaId;
 use crate::event::projection::retyped_columns;
-use crate::kafka::client::Settings;
+use crate::kafka::client::KafkaSettings;
 use crate::kafka::log::Registry;
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::plan::{Outbox, Output, Plan, Table};
 use crate::replay::fetch_schema;
 
-pub(super) fn check(kafka: &Settings, plan: &Plan, checkpoint: &Checkpoint, report: &mut Report) {
+pub(super) fn check(
+    kafka: &KafkaSettings,
+    plan: &Plan,
+    checkpoint: &Checkpoint,
+    report: &mut Report,
+) {
     let config = kafka.config();
     let mut registry = None;
     if let Some(settings) = &config.registry {

@@ -12,7 +12,7 @@ use crate::capture;
 use crate::capture::sweep::AUTO_SWEEP_FACTOR;
 use crate::checkpoint::{Checkpoint, Request};
 use crate::config::Sweep;
-use crate::delta::diff::Published;
+use crate::delta::diff::MirrorRows;
 use crate::delta::digest::{Digest, MirrorEntry};
 use crate::error::Result;
 use crate::inspect::inspector::{Inspection, Inspector, ReadAt, Scope};

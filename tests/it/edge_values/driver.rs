@@ -67,7 +67,8 @@ impl Trial<'_> {
             self.copy.execute(&table.definition());
             self.source.execute(&table.inserts());
         }
-        self.source.configure(&format!("source.url = '{}'", self.source.owner_url()));
+        self.source
+            .configure(&format!("source.url = '{}'", self.source.owner_url()));
         self.configure(&tables, "never");
         if self.method == "tracker" {
             self.source.tracker("install");
@@ -76,7 +77,9 @@ impl Trial<'_> {
         self.assert_copy_is_exact(&tables);
 
         let loaded = Vec::from_iter(tables.iter().map(|table| self.rows(self.source, table)));
-        tables.iter().for_each(|table| self.source.execute(&table.updates()));
+        tables
+            .iter()
+            .for_each(|table| self.source.execute(&table.updates()));
         let audit = self.source.run_once();
         for (table, loaded) in tables.iter().zip(&loaded) {
             self.assert_each_change_is_an_event(table, loaded, &audit);
@@ -90,24 +93,41 @@ impl Trial<'_> {
 
         self.source.remove_state_dir();
         for Table { name, .. } in &tables {
-            self.source.execute(&format!("DELETE FROM {name} WHERE id % 2 = 0; UPDATE {name} SET {TOUCHED}"));
+            self.source.execute(&format!(
+                "DELETE FROM {name} WHERE id % 2 = 0; UPDATE {name} SET {TOUCHED}"
+            ));
         }
         let audit = self.source.run_once();
         for (table, loaded) in tables.iter().zip(&loaded) {
             let deleted = loaded.len().div_ceil(2) as i64;
-            assert_eq!(audit.changes(&table.name), [0, 0, deleted], "{} after a rebuild of the mirror", table.name);
+            assert_eq!(
+                audit.changes(&table.name),
+                [0, 0, deleted],
+                "{} after a rebuild of the mirror",
+                table.name
+            );
         }
         self.assert_copy_is_exact(&tables);
-        self.source.command(&["verify", "--target", &self.copy.owner_url()]).succeeds();
+        self.source
+            .command(&["verify", "--target", &self.copy.owner_url()])
+            .succeeds();
     }
 
     /// Call after [`Self::run`], in Avro envelopes under `types = "avro"`.
     pub fn assert_promised_forms(&self) {
-        for table in self.tables().iter().filter(|table| table.role == Role::Values) {
-            let fields = self.source.row_fields(&format!("{{name}}.public.{}", table.name));
+        for table in self
+            .tables()
+            .iter()
+            .filter(|table| table.role == Role::Values)
+        {
+            let fields = self
+                .source
+                .row_fields(&format!("{{name}}.public.{}", table.name));
             for (sample, field) in table.samples.iter().zip(&fields[1..]) {
                 let avro = &field["type"][1];
-                let form = [&avro["logicalType"], &avro["type"], avro].into_iter().find_map(Value::as_str);
+                let form = [&avro["logicalType"], &avro["type"], avro]
+                    .into_iter()
+                    .find_map(Value::as_str);
                 assert_eq!(form, Some(sample.form), "{}", sample.sql_type);
             }
         }
@@ -123,7 +143,11 @@ impl Trial<'_> {
             ("keyless", Role::WholeRows, &all, self.columns_a_table),
         ] {
             for (number, samples) in samples.chunks(columns).enumerate() {
-                tables.push(Table { name: format!("{prefix}{number}"), role, samples: samples.to_vec() });
+                tables.push(Table {
+                    name: format!("{prefix}{number}"),
+                    role,
+                    samples: samples.to_vec(),
+                });
             }
         }
         tables
@@ -132,12 +156,18 @@ impl Trial<'_> {
     fn configure(&self, tables: &[Table], sweep: &str) {
         let entry = |table: &Table| {
             let settings = match self.method {
-                _ if table.role == Role::WholeRows => "key = 'all', exclude = ['changed', 'synced']".to_owned(),
+                _ if table.role == Role::WholeRows => {
+                    "key = 'all', exclude = ['changed', 'synced']".to_owned()
+                }
                 "snapshot" => "exclude = ['changed', 'synced']".to_owned(),
                 method => {
                     let own = match method {
-                        "timestamp" => "modified = 'changed', modified_unit = 's', exclude = ['changed', 'synced']",
-                        "flag" => "flag = { column = 'synced', pending = 'N', done = 'Y' }, exclude = ['changed']",
+                        "timestamp" => {
+                            "modified = 'changed', modified_unit = 's', exclude = ['changed', 'synced']"
+                        }
+                        "flag" => {
+                            "flag = { column = 'synced', pending = 'N', done = 'Y' }, exclude = ['changed']"
+                        }
                         _ => "exclude = ['changed', 'synced']",
                     };
                     format!("method = '{method}', sweep = '{sweep}', {own}")
@@ -145,24 +175,43 @@ impl Trial<'_> {
             };
             format!("{{ name = '{}', {settings} }}", table.name)
         };
-        self.source.set_tables(&Vec::from_iter(tables.iter().map(entry)).join(", "));
+        self.source
+            .set_tables(&Vec::from_iter(tables.iter().map(entry)).join(", "));
     }
 
     fn rows(&self, rig: &Rig, table: &Table) -> Rows {
-        let columns = table.columns().map(|(column, sample)| (self.exactly)(&column, sample));
-        let rows = rig.rows(&format!("SELECT id, {} FROM {}", Vec::from_iter(columns).join(", "), table.name));
+        let columns = table
+            .columns()
+            .map(|(column, sample)| (self.exactly)(&column, sample));
+        let rows = rig.rows(&format!(
+            "SELECT id, {} FROM {}",
+            Vec::from_iter(columns).join(", "),
+            table.name
+        ));
         let count = rows.len();
-        let rows = Rows::from_iter(rows.into_iter().map(|mut row| (row.remove(0).unwrap().parse().unwrap(), row)));
+        let rows = Rows::from_iter(
+            rows.into_iter()
+                .map(|mut row| (row.remove(0).unwrap().parse().unwrap(), row)),
+        );
         assert_eq!(rows.len(), count, "{} has a row twice", table.name);
         rows
     }
 
     fn assert_each_change_is_an_event(&self, table: &Table, before: &Rows, audit: &Audit) {
-        let changed = self.rows(self.source, table).iter().filter(|(id, row)| before[id] != **row).count();
+        let changed = self
+            .rows(self.source, table)
+            .iter()
+            .filter(|(id, row)| before[id] != **row)
+            .count();
         assert!(changed > 0, "nothing has changed in {}", table.name);
         // A row with a new key is a create.
         let [creates, updates, _] = audit.changes(&table.name);
-        assert_eq!(creates + updates, changed as i64, "events in {}", table.name);
+        assert_eq!(
+            creates + updates,
+            changed as i64,
+            "events in {}",
+            table.name
+        );
     }
 
     #[track_caller]
@@ -171,11 +220,18 @@ impl Trial<'_> {
         let mut faults = Vec::new();
         for table in tables {
             let [source, copy] = [self.source, self.copy].map(|rig| self.rows(rig, table));
-            assert!(source.keys().eq(copy.keys()), "the copy of {} has other rows", table.name);
+            assert!(
+                source.keys().eq(copy.keys()),
+                "the copy of {} has other rows",
+                table.name
+            );
             for (ours, theirs) in source.values().zip(copy.values()) {
                 for ((ours, theirs), sample) in ours.iter().zip(theirs).zip(&table.samples) {
                     if ours != theirs {
-                        faults.push(format!("{}, {}: {ours:?} became {theirs:?}", table.name, sample.sql_type));
+                        faults.push(format!(
+                            "{}, {}: {ours:?} became {theirs:?}",
+                            table.name, sample.sql_type
+                        ));
                     }
                 }
             }
@@ -186,27 +242,44 @@ impl Trial<'_> {
 
 impl Table<'_> {
     fn columns(&self) -> impl Iterator<Item = (String, &Sample)> {
-        self.samples.iter().enumerate().map(|(place, sample)| (format!("c{place}"), *sample))
+        self.samples
+            .iter()
+            .enumerate()
+            .map(|(place, sample)| (format!("c{place}"), *sample))
     }
 
     /// For each row: its `id`, the column that it tries, the value there, and the next one.
     fn cases(&self) -> impl Iterator<Item = (usize, String, &str, &str)> {
         let cases = self.columns().flat_map(|(column, Sample { values, .. })| {
-            values.iter().zip(values.iter().cycle().skip(1)).map(move |(value, next)| (column.clone(), value, next))
+            values
+                .iter()
+                .zip(values.iter().cycle().skip(1))
+                .map(move |(value, next)| (column.clone(), value, next))
         });
-        cases.enumerate().map(|(id, (column, value, next))| (id, column, value.as_str(), next.as_str()))
+        cases
+            .enumerate()
+            .map(|(id, (column, value, next))| (id, column, value.as_str(), next.as_str()))
     }
 
     fn definition(&self) -> String {
-        let nullability = if self.role == Role::Keys { "NOT NULL" } else { "NULL" };
-        let columns = self.columns().map(|(column, sample)| format!("{column} {} {nullability}, ", sample.sql_type));
+        let nullability = if self.role == Role::Keys {
+            "NOT NULL"
+        } else {
+            "NULL"
+        };
+        let columns = self
+            .columns()
+            .map(|(column, sample)| format!("{column} {} {nullability}, ", sample.sql_type));
         let key = match self.role {
             Role::Values => ", PRIMARY KEY (id)".to_owned(),
             Role::Keys => format!(", PRIMARY KEY (id, {})", self.column_list()),
             Role::WholeRows => String::new(),
         };
         let columns = String::from_iter(columns);
-        format!("CREATE TABLE {} (id int NOT NULL, {columns}changed bigint NULL, synced char(1) NULL{key})", self.name)
+        format!(
+            "CREATE TABLE {} (id int NOT NULL, {columns}changed bigint NULL, synced char(1) NULL{key})",
+            self.name
+        )
     }
 
     fn column_list(&self) -> String {
@@ -216,19 +289,32 @@ impl Table<'_> {
     fn inserts(&self) -> String {
         let insert = |(id, tried, value, _): (usize, String, &str, &str)| {
             let (columns, values) = if self.role == Role::Keys {
-                let values = self.columns().map(|(column, it)| if column == tried { value } else { &it.values[0] });
+                let values = self.columns().map(|(column, it)| {
+                    if column == tried {
+                        value
+                    } else {
+                        &it.values[0]
+                    }
+                });
                 (self.column_list(), Vec::from_iter(values).join(", "))
             } else {
                 (tried, value.to_owned())
             };
-            format!("INSERT INTO {} (id, {columns}) VALUES ({id}, {values});", self.name)
+            format!(
+                "INSERT INTO {} (id, {columns}) VALUES ({id}, {values});",
+                self.name
+            )
         };
         self.cases().map(insert).collect()
     }
 
     fn updates(&self) -> String {
-        let update =
-            |(id, column, _, next)| format!("UPDATE {} SET {column} = {next}, {TOUCHED} WHERE id = {id};", self.name);
+        let update = |(id, column, _, next)| {
+            format!(
+                "UPDATE {} SET {column} = {next}, {TOUCHED} WHERE id = {id};",
+                self.name
+            )
+        };
         self.cases().map(update).collect()
     }
 }

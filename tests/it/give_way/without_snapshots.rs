@@ -18,17 +18,47 @@ fn init_and_check_say_what_is_missing_and_one_line_publishes_them_without_keepin
          INSERT INTO product VALUES (0, repeat('x', 2000))",
     );
     for step in 0..ROWS.ilog2() {
-        rig.execute(&format!("INSERT INTO product SELECT id + {}, note FROM product", 1 << step));
+        rig.execute(&format!(
+            "INSERT INTO product SELECT id + {}, note FROM product",
+            1 << step
+        ));
     }
-    let init = rig.command(&["init", "--url", &rig.reader_url(), "--name", "{name}", "--brokers", &rig.servers.kafka]);
-    let file = init.succeeds().says(&["NOT published", "product (MyISAM)", "visit (MyISAM)", "unsafe_reads"]).stdout;
+    let init = rig.command(&[
+        "init",
+        "--url",
+        &rig.reader_url(),
+        "--name",
+        "{name}",
+        "--brokers",
+        &rig.servers.kafka,
+    ]);
+    let file = init
+        .succeeds()
+        .says(&[
+            "NOT published",
+            "product (MyISAM)",
+            "visit (MyISAM)",
+            "unsafe_reads",
+        ])
+        .stdout;
     let use_file = |text: &str| fs::write(rig.config_path(), text).unwrap();
     let launch = |arguments: &[&str]| rig.launch(arguments).env("MYSQL_PWD", &rig.name);
     use_file(&file);
-    let report = launch(&["check"]).spawn().finish().fails(2, &["2 problems"]).stdout;
-    assert!(report.contains("product: its engine is MyISAM") && report.contains("unsafe_reads = true"), "{report}");
+    let report = launch(&["check"])
+        .spawn()
+        .finish()
+        .fails(2, &["2 problems"])
+        .stdout;
+    assert!(
+        report.contains("product: its engine is MyISAM") && report.contains("unsafe_reads = true"),
+        "{report}"
+    );
 
-    assert_eq!(file.matches("\n# unsafe_reads = true\n").count(), 1, "{file}");
+    assert_eq!(
+        file.matches("\n# unsafe_reads = true\n").count(),
+        1,
+        "{file}"
+    );
     use_file(&file.replace("\n# unsafe_reads = true\n", "\nunsafe_reads = true\n"));
     launch(&["check"]).spawn().finish().succeeds();
     let run_once = || launch(&["run", "--once", "--json"]);
@@ -39,10 +69,16 @@ fn init_and_check_say_what_is_missing_and_one_line_publishes_them_without_keepin
     let mut process = run_once().pause_at("after-table").spawn();
     process.wait_at("after-table");
     process.advance("after-table", "mid-read");
-    rig.execute(&format!("SET lock_wait_timeout = 20; UPDATE product SET note = 'new' WHERE id = {}", ROWS - 1));
+    rig.execute(&format!(
+        "SET lock_wait_timeout = 20; UPDATE product SET note = 'new' WHERE id = {}",
+        ROWS - 1
+    ));
     let audit = process.finish_from("mid-read").audit();
     assert!(audit.log.contains("gave way"), "{}", audit.log);
-    assert_eq!([audit.changes("product"), audit.changes("visit")], [[0, 1, 2], [0, 0, 1]]);
+    assert_eq!(
+        [audit.changes("product"), audit.changes("visit")],
+        [[0, 1, 2], [0, 0, 1]]
+    );
 }
 
 #[test]

@@ -6,17 +6,23 @@ use crate::fixtures::{Method, PARCEL, find, for_each_method};
 use crate::rig::relay::Relay;
 use crate::rig::{Process, Rig};
 
-const END_SESSIONS: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'";
+const END_SESSIONS: &str =
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'";
 
 fn through_relay(rig: &Rig) -> Relay {
     let (host, port) = rig.host_and_port();
     let relay = Relay::to(&format!("{host}:{port}"));
-    rig.configure(&format!("source.url = '{}'", rig.reader_url_at(&relay.address.to_string())));
+    rig.configure(&format!(
+        "source.url = '{}'",
+        rig.reader_url_at(&relay.address.to_string())
+    ));
     relay
 }
 
 fn has_version(rig: &Rig, major: u32) -> bool {
-    rig.value(&format!("SELECT current_setting('server_version_num')::int >= {major}0000")) == "t"
+    rig.value(&format!(
+        "SELECT current_setting('server_version_num')::int >= {major}0000"
+    )) == "t"
 }
 
 #[track_caller]
@@ -38,8 +44,9 @@ fn aurora_has_no_log_positions(method: Method) {
 
 #[test]
 fn every_optional_probe_may_be_revoked_and_a_late_commit_is_still_found() {
-    let rig = Rig::new(PARCEL)
-        .with_tables("{ name = 'parcel', method = 'timestamp', modified = 'changed', sweep = 'never' }");
+    let rig = Rig::new(PARCEL).with_tables(
+        "{ name = 'parcel', method = 'timestamp', modified = 'changed', sweep = 'never' }",
+    );
     rig.execute(
         "REVOKE EXECUTE ON FUNCTION pg_current_wal_lsn, pg_walfile_name, pg_control_system, pg_last_wal_replay_lsn,
             pg_last_xact_replay_timestamp, pg_postmaster_start_time, pg_stat_get_bgwriter_stat_reset_time, pg_prepared_xact FROM PUBLIC",
@@ -58,7 +65,9 @@ fn a_target_that_is_read_only_for_a_while_is_waited_for() {
     let mut subscriber = rig.launch_apply(&target, &[]).spawn();
     subscriber.wait_for_log("read-only");
     target.execute("ALTER DATABASE {name} RESET default_transaction_read_only");
-    subscriber.wait_until("it has applied", |_| target.value("SELECT to_regclass('parcel') IS NOT NULL") == "t");
+    subscriber.wait_until("it has applied", |_| {
+        target.value("SELECT to_regclass('parcel') IS NOT NULL") == "t"
+    });
     target.assert_equals(&rig, &["parcel"]);
 }
 
@@ -72,11 +81,17 @@ fn a_distributed_table_is_read_in_full_although_the_coordinator_sees_no_transact
         "CREATE SCHEMA shadow; CREATE FUNCTION shadow.age(xid) RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN 2e9; END';
          ALTER ROLE {name} SET search_path = shadow, pg_catalog, public",
     );
-    rig.run_fails(2, &["public.parcel: it is distributed", "unsafe_reads = true"]);
+    rig.run_fails(
+        2,
+        &["public.parcel: it is distributed", "unsafe_reads = true"],
+    );
     rig.configure("table = [{ name = 'public.*', unsafe_reads = true }]");
     rig.run_once();
     rig.execute("UPDATE parcel SET note = 'on a shard' WHERE id = 1");
-    assert_eq!(rig.publishes(&["u parcel 1"]).table("parcel")["rows_read"], 3);
+    assert_eq!(
+        rig.publishes(&["u parcel 1"]).table("parcel")["rows_read"],
+        3
+    );
 }
 
 #[test]
@@ -104,7 +119,10 @@ fn a_compressed_hypertable_is_refused_unless_it_skips_deletes() {
              AS VALUES ('public'::name, 'parcel'::name, true)"
     ));
     let refusal = rig.command(&["check"]);
-    assert!(!refusal.status.success() && refusal.stdout.contains(r#"deletes = "skip""#), "{refusal:?}");
+    assert!(
+        !refusal.status.success() && refusal.stdout.contains(r#"deletes = "skip""#),
+        "{refusal:?}"
+    );
     rig.set_tables("{ name = 'parcel', deletes = 'skip' }");
     rig.run_once();
     rig.execute("CREATE TEMP TABLE chunk AS TABLE parcel; DELETE FROM parcel");
@@ -142,7 +160,10 @@ const GATED_ENTRY: &str = "{ name = 'gated', key = ['id'] }";
 #[test]
 fn a_transaction_timeout_is_retried_and_named() {
     let rig = Rig::new(GATED).with_tables(GATED_ENTRY);
-    let (relay, gate) = (through_relay(&rig), rig.begin("SELECT pg_advisory_xact_lock(1)"));
+    let (relay, gate) = (
+        through_relay(&rig),
+        rig.begin("SELECT pg_advisory_xact_lock(1)"),
+    );
     if has_version(&rig, 17) {
         rig.execute("ALTER ROLE {name} SET transaction_timeout = '1s'");
     } else {
@@ -158,8 +179,9 @@ fn a_transaction_timeout_is_retried_and_named() {
 
 #[test]
 fn a_slow_statement_is_waited_for_without_track_activities() {
-    let rig =
-        Rig::new("CREATE VIEW slow AS SELECT 1 AS id FROM pg_sleep(5); ALTER ROLE {name} SET track_activities = off");
+    let rig = Rig::new(
+        "CREATE VIEW slow AS SELECT 1 AS id FROM pg_sleep(5); ALTER ROLE {name} SET track_activities = off",
+    );
     rig.set_tables("{ name = 'slow', key = ['id'] }");
     let mut connector = rig.launch(&["run", "--timeout", "2s"]).spawn();
     connector.wait_for_log("published");
@@ -176,7 +198,12 @@ fn a_password_command_runs_at_each_connect_and_a_refusal_after_a_success_is_retr
     fs::write(rig.path("token"), rig.expand("{name}\n")).unwrap();
     let mut connector = rig.start();
     connector.wait_for_fresh_cycle();
-    let calls = || fs::read_to_string(rig.path("calls")).unwrap().lines().count();
+    let calls = || {
+        fs::read_to_string(rig.path("calls"))
+            .unwrap()
+            .lines()
+            .count()
+    };
     let before = calls();
     rig.execute("ALTER ROLE {name} NOLOGIN");
     rig.execute(END_SESSIONS);
@@ -188,24 +215,40 @@ fn a_password_command_runs_at_each_connect_and_a_refusal_after_a_success_is_retr
 
 #[test]
 fn a_table_or_column_that_is_dropped_while_the_catalog_is_read_is_no_denied_permission() {
-    for migration in ["DROP TABLE brief", "ALTER TABLE parcel DROP note", "DROP SCHEMA side CASCADE"] {
+    for migration in [
+        "DROP TABLE brief",
+        "ALTER TABLE parcel DROP note",
+        "DROP SCHEMA side CASCADE",
+    ] {
         let rig = Rig::new(&format!(
             "{PARCEL} CREATE TABLE brief (id int PRIMARY KEY); CREATE SCHEMA side; CREATE TABLE side.a (id int PRIMARY KEY)"
         ));
         rig.set_tables("{ name = '*.*' }");
         let racing = rig.run_once_until("before-catalog");
         rig.execute(migration);
-        assert_eq!(racing.finish_from("before-catalog").audit().events(), 3, "{migration}");
+        assert_eq!(
+            racing.finish_from("before-catalog").audit().events(),
+            3,
+            "{migration}"
+        );
     }
 }
 
 #[test]
 fn a_reference_that_matches_unequal_bytes_keeps_its_order_and_chooses_no_partition() {
     let folding = "CREATE COLLATION folding (provider = icu, locale = 'und-u-ks-level2', deterministic = false)";
-    let has_icu = Rig::new("").value("SELECT count(*) > 0 FROM pg_collation WHERE collprovider = 'i'") == "t";
+    let has_icu =
+        Rig::new("").value("SELECT count(*) > 0 FROM pg_collation WHERE collprovider = 'i'") == "t";
     let padded = ("", "char(3)", "varchar", "upper(code) || ' '");
-    let folded = (folding, "text COLLATE folding", "text COLLATE folding", "lower(code)");
-    for (prepare, key, reference, respelled) in [padded].into_iter().chain(has_icu.then_some(folded)) {
+    let folded = (
+        folding,
+        "text COLLATE folding",
+        "text COLLATE folding",
+        "lower(code)",
+    );
+    for (prepare, key, reference, respelled) in
+        [padded].into_iter().chain(has_icu.then_some(folded))
+    {
         let rig = Rig::new(&format!(
             "{prepare}; CREATE TABLE head (code {key} PRIMARY KEY);
              CREATE TABLE line (id int PRIMARY KEY, code {reference} NOT NULL REFERENCES head);
@@ -214,7 +257,9 @@ fn a_reference_that_matches_unequal_bytes_keeps_its_order_and_chooses_no_partiti
         rig.run_once();
         rig.execute("UPDATE line SET code = 'B'; DELETE FROM head WHERE code = 'A'");
         assert_eq!(rig.next_changes()[0], "u line 1", "{key}");
-        rig.configure("stream = [{ topic = '{name}.all', tables = ['head', 'line'], partitions = 4 }]");
+        rig.configure(
+            "stream = [{ topic = '{name}.all', tables = ['head', 'line'], partitions = 4 }]",
+        );
         rig.run_fails(2, &["public.line"]);
     }
 }
@@ -237,7 +282,10 @@ fn a_reference_by_a_period_is_named_as_one_that_the_order_does_not_follow() {
              ALTER ROLE {name} SET search_path = shadow, pg_catalog, public",
         );
     }
-    rig.check_warns(&["public.stay", "by a period, which the order of events does not follow"]);
+    rig.check_warns(&[
+        "public.stay",
+        "by a period, which the order of events does not follow",
+    ]);
 }
 
 #[test]
@@ -251,7 +299,10 @@ fn a_view_is_read_in_the_databases_time_zone_or_not_at_all() {
     rig.run_once();
     let events = rig.events();
     assert_eq!(find(&events, "r daily 1").after()["day"], "2024-01-02");
-    assert_eq!(find(&events, "r sale 1").after()["at"], "2024-01-01 20:00:00+00");
+    assert_eq!(
+        find(&events, "r sale 1").after()["at"],
+        "2024-01-01 20:00:00+00"
+    );
     rig.set_tables("{ name = 'daily', key = ['id'], where = 'id > 0' }");
     rig.run_fails(2, &["public.daily", "would be read in UTC", "Asia/Tokyo"]);
 }

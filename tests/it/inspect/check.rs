@@ -8,8 +8,15 @@ use crate::rig::{Rig, shop};
 #[track_caller]
 fn assert_each_is_in_one(items: &Value, wanted: &[&[&str]]) {
     for facts in wanted {
-        let has_all = |item: &Value| facts.iter().all(|fact| item.as_str().unwrap().contains(fact));
-        assert!(items.as_array().unwrap().iter().any(has_all), "no {facts:?} in {items:#}");
+        let has_all = |item: &Value| {
+            facts
+                .iter()
+                .all(|fact| item.as_str().unwrap().contains(fact))
+        };
+        assert!(
+            items.as_array().unwrap().iter().any(has_all),
+            "no {facts:?} in {items:#}"
+        );
     }
 }
 
@@ -17,7 +24,12 @@ fn assert_each_is_in_one(items: &Value, wanted: &[&[&str]]) {
 fn it_prints_the_plan_in_publishing_order_and_changes_nothing() {
     let rig = Rig::new(shop::SCHEMA);
     let report = rig.report(&["check"], 0);
-    let order: Vec<_> = report["tables"].as_array().unwrap().iter().map(|table| &table["table"]).collect();
+    let order: Vec<_> = report["tables"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|table| &table["table"])
+        .collect();
     assert_eq!(order[..2], ["public.customer", "public.orders"]);
     rig.assert_left_no_trace();
 }
@@ -34,7 +46,11 @@ fn no_problem_hides_another() {
          { name = 'keyless' }, { name = 'locked' }, { name = 'absent' }, { name = 'label', where = 'nonsense' },
          { name = 'report', query = 'SELECT * FROM nowhere', key = ['id'] }",
     );
-    rig.kafka.create_topic(&rig.expand(PARCEL_TOPIC), 1, &[("cleanup.policy", "delete")]);
+    rig.kafka.create_topic(
+        &rig.expand(PARCEL_TOPIC),
+        1,
+        &[("cleanup.policy", "delete")],
+    );
     rig.configure("kafka.create_topics = false\nregistry.auto_register = false");
     let report = rig.report(&["check"], 2);
     assert_each_is_in_one(
@@ -53,7 +69,10 @@ fn no_problem_hides_another() {
     );
     assert_each_is_in_one(
         &report["warnings"],
-        &[&["CREATE INDEX", "changed"], &["public.label", "without its header"]],
+        &[
+            &["CREATE INDEX", "changed"],
+            &["public.label", "without its header"],
+        ],
     );
     assert_each_is_in_one(&report["notes"], &[&["public.label", "size (point)"]]);
 }
@@ -62,7 +81,10 @@ fn no_problem_hides_another() {
 fn it_foresees_a_schema_that_the_registry_would_refuse() {
     let rig = Rig::parcels();
     rig.execute("ALTER TABLE parcel ALTER note TYPE int USING 1");
-    assert_each_is_in_one(&rig.report(&["check"], 1)["problems"], &[&["public.parcel-value", "column note", "NONE"]]);
+    assert_each_is_in_one(
+        &rig.report(&["check"], 1)["problems"],
+        &[&["public.parcel-value", "column note", "NONE"]],
+    );
 }
 
 #[test]
@@ -71,7 +93,9 @@ fn a_locked_down_cluster_runs_once_it_has_what_check_lists() {
     rig.run_fails(1, &["create_topics"]);
     for topic in rig.report(&["check"], 1)["topics"].as_array().unwrap() {
         let settings = topic["settings"].as_object().unwrap().iter();
-        let settings: Vec<_> = settings.map(|(name, value)| (name.as_str(), value.as_str().unwrap())).collect();
+        let settings: Vec<_> = settings
+            .map(|(name, value)| (name.as_str(), value.as_str().unwrap()))
+            .collect();
         rig.kafka.create_topic(
             topic["topic"].as_str().unwrap(),
             topic["partitions"].as_i64().unwrap() as i32,
@@ -81,7 +105,10 @@ fn a_locked_down_cluster_runs_once_it_has_what_check_lists() {
     rig.run_fails(1, &["auto_register", "strandline schemas"]);
     rig.command(&["schemas", "--out", "avro"]).succeeds();
     for file in crate::fixtures::files_in(&rig.path("avro")) {
-        rig.registry.register(file.file_stem().unwrap().to_str().unwrap(), &std::fs::read_to_string(&file).unwrap());
+        rig.registry.register(
+            file.file_stem().unwrap().to_str().unwrap(),
+            &std::fs::read_to_string(&file).unwrap(),
+        );
     }
     rig.command(&["check"]).succeeds();
     rig.loaded().verify();
@@ -99,7 +126,12 @@ fn after_a_failure_it_names_every_bad_column_of_every_table() {
     let problems = &rig.report(&["check"], 1)["problems"];
     assert_each_is_in_one(
         problems,
-        &[&["fee", "column net"], &["fee", "column tax"], &["fee", "column gross"], &["tip", "column sum"]],
+        &[
+            &["fee", "column net"],
+            &["fee", "column tax"],
+            &["fee", "column gross"],
+            &["tip", "column sum"],
+        ],
     );
     assert_eq!(problems.as_array().unwrap().len(), 4, "{problems:#}");
 }

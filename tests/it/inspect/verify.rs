@@ -23,7 +23,12 @@ fn it_names_missing_extra_and_differing_keys_that_a_running_connector_overlooks(
         {"difference": "missing", "key": {"id": 9}, "columns": []},
     ]);
     assert_eq!(report["tables"][0]["keys"], keys);
-    assert!(report["advice"].to_string().contains("strandline resync public.parcel"), "{report}");
+    assert!(
+        report["advice"]
+            .to_string()
+            .contains("strandline resync public.parcel"),
+        "{report}"
+    );
 
     rig.command(&["resync", "parcel"]).succeeds();
     rig.command(&["verify"]).succeeds();
@@ -35,17 +40,38 @@ fn it_names_foreign_records_and_resync_repairs_them() {
     let (rig, mut shown) = (Rig::parcels(), Vec::new());
     let (topic, events) = (rig.expand(PARCEL_TOPIC), rig.events());
     let key = |summary| &find(&events, summary).record.raw_key[..];
-    let records = [(key("r parcel 1"), Some(&b"garbage"[..])), (key("r parcel 2"), None), (b"stray", Some(b"x"))];
+    let records = [
+        (key("r parcel 1"), Some(&b"garbage"[..])),
+        (key("r parcel 2"), None),
+        (b"stray", Some(b"x")),
+    ];
     for (key, value) in records {
         rig.kafka.produce(&topic, key, value);
         let output = rig.command(&["verify"]).fails(3, &[]).stdout;
-        assert!(output.contains("strandline resync public.parcel"), "{output}");
-        shown.push(output.lines().find(|line| line.starts_with("  ")).unwrap().trim().to_owned());
+        assert!(
+            output.contains("strandline resync public.parcel"),
+            "{output}"
+        );
+        shown.push(
+            output
+                .lines()
+                .find(|line| line.starts_with("  "))
+                .unwrap()
+                .trim()
+                .to_owned(),
+        );
         rig.command(&["resync", "parcel"]).succeeds();
         rig.run_once();
         rig.command(&["verify"]).succeeds();
     }
-    assert_eq!(shown, [r#"foreign {"id":1}"#, r#"missing {"id":2}"#, r#"foreign "stray""#]);
+    assert_eq!(
+        shown,
+        [
+            r#"foreign {"id":1}"#,
+            r#"missing {"id":2}"#,
+            r#"foreign "stray""#
+        ]
+    );
 }
 
 #[test]
@@ -62,7 +88,10 @@ fn a_busy_source_gives_no_false_alarm() {
             .map(|table| table["in_flight"].as_u64().unwrap())
             .collect::<Vec<_>>()
     });
-    assert!(in_flight.sum::<u64>() > 0, "no change was ever in flight, so nothing was shown");
+    assert!(
+        in_flight.sum::<u64>() > 0,
+        "no change was ever in flight, so nothing was shown"
+    );
     writers.stop();
     connector.stop();
 }

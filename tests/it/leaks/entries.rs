@@ -12,15 +12,25 @@ fn shapes(rig: &Rig) -> Value {
             Some(text) if text.len() == 64 => format!("{name}#"),
             _ => name.clone(),
         };
-        row.as_object().unwrap().iter().map(column).collect::<Vec<_>>().join(" ")
+        row.as_object()
+            .unwrap()
+            .iter()
+            .map(column)
+            .collect::<Vec<_>>()
+            .join(" ")
     };
-    published(rig).into_iter().map(|(table, rows)| (table, json!(shape(&rows[0])))).collect()
+    published(rig)
+        .into_iter()
+        .map(|(table, rows)| (table, json!(shape(&rows[0]))))
+        .collect()
 }
 
 #[test]
 fn what_any_entry_hides_is_published_only_where_another_names_it() {
-    let tables =
-        ["plain", "own", "excepted", "early", "by_row", "listed", "rehashed", "revealed", "parent", "narrowed"];
+    let tables = [
+        "plain", "own", "excepted", "early", "by_row", "listed", "rehashed", "revealed", "parent",
+        "narrowed",
+    ];
     let create = |table| {
         format!(
             "CREATE TABLE {table} (id int PRIMARY KEY, password text, email text, note text);
@@ -48,7 +58,11 @@ fn what_any_entry_hides_is_published_only_where_another_names_it() {
          { name = 'parent', exclude = ['note'] },
          { name = 'narrow*', columns = ['email', 'note'] }, { name = '*owed', columns = ['note'] }, { name = 'narrowed' }",
     );
-    assert!(rig.run_once().log.contains("public.own: its entry names password, which stays out"));
+    assert!(
+        rig.run_once()
+            .log
+            .contains("public.own: its entry names password, which stays out")
+    );
     let hidden = "id email# note";
     let expected = json!({
         "plain": hidden, "own": hidden, "excepted": hidden, "early": hidden, "by_row": hidden, "seen": hidden,
@@ -57,15 +71,22 @@ fn what_any_entry_hides_is_published_only_where_another_names_it() {
     });
     assert_eq!(shapes(&rig), expected);
 
-    rig.execute(r#"INSERT INTO cdc.tables VALUES ('revealed', true, '{"reveal": ["password", "email"]}')"#);
+    rig.execute(
+        r#"INSERT INTO cdc.tables VALUES ('revealed', true, '{"reveal": ["password", "email"]}')"#,
+    );
     rig.publishes(&["u revealed 1"]);
     let revealed = json!({"id": 1, "password": "secret", "email": "a@example.com", "note": "note"});
     assert_eq!(published(&rig)["revealed"][1], revealed);
 
-    rig.execute(r#"UPDATE cdc.tables SET settings = '{"exclude": ["note"]}' WHERE name = 'by_row'"#);
+    rig.execute(
+        r#"UPDATE cdc.tables SET settings = '{"exclude": ["note"]}' WHERE name = 'by_row'"#,
+    );
     rig.publishes(&[]);
     rig.execute("UPDATE cdc.tables SET enabled = false WHERE name = 'by_row'");
-    rig.run_fails(2, &["public.by_row", "may have been disabled", "list note under"]);
+    rig.run_fails(
+        2,
+        &["public.by_row", "may have been disabled", "list note under"],
+    );
 }
 
 #[test]
@@ -78,7 +99,9 @@ fn an_entry_has_the_keys_of_its_pattern_that_apply_to_it() {
     };
     let rig = Rig::postgres(&format!(
         "{} ALTER TABLE unstamped DROP changed; CREATE VIEW seen AS SELECT id FROM adds",
-        ["adds", "compared", "unstamped", "whole", "excepted"].map(create).concat()
+        ["adds", "compared", "unstamped", "whole", "excepted"]
+            .map(create)
+            .concat()
     ));
     rig.configure("format = 'json'");
     rig.set_tables(
@@ -91,7 +114,13 @@ fn an_entry_has_the_keys_of_its_pattern_that_apply_to_it() {
          { name = 'seen', key = ['id'] }",
     );
     let audit = rig.run_once();
-    let outcome = |table: &str| format!("{table}: {} by {}", audit.changes(table)[0], audit.table(table)["method"]);
+    let outcome = |table: &str| {
+        format!(
+            "{table}: {} by {}",
+            audit.changes(table)[0],
+            audit.table(table)["method"]
+        )
+    };
     assert_eq!(
         ["adds", "compared", "unstamped", "whole", "excepted", "seen"].map(outcome),
         [
@@ -118,7 +147,12 @@ fn check_lists_every_problem_of_a_table_and_advises_no_leak() {
         "{ name = 'person', method = 'timestamp', modified = 'note', ignore = ['nope', 'nor'], as_text = ['none'] }",
     );
     let report = rig.report(&["check"], 2);
-    let problems: Vec<_> = report["problems"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect();
+    let problems: Vec<_> = report["problems"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it.as_str().unwrap())
+        .collect();
     let facts = [
         "no column nope",
         "no column nor",
@@ -130,5 +164,10 @@ fn check_lists_every_problem_of_a_table_and_advises_no_leak() {
         "column since is in the key",
     ];
     assert_eq!(problems.len(), facts.len(), "{problems:#?}");
-    assert!(facts.iter().all(|fact| problems.iter().any(|problem| problem.contains(fact))), "{problems:#?}");
+    assert!(
+        facts
+            .iter()
+            .all(|fact| problems.iter().any(|problem| problem.contains(fact))),
+        "{problems:#?}"
+    );
 }

@@ -22,6 +22,8 @@ fn a_broken_handshake_is_an_outage() {
             client.write_all(b"S").unwrap();
         }
     });
-    Rig::postgres("").command(&["init", "--url", &url]).fails(1, &["cannot connect"]);
+    Rig::postgres("")
+        .command(&["init", "--url", &url])
+        .fails(1, &["cannot connect"]);
     assert_eq!(greetings.try_iter().collect::<Vec<_>>(), [SSL_REQUEST]);
 }

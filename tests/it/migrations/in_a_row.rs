@@ -22,22 +22,43 @@ enum Step {
 use Step::{Partitions, Sql};
 
 const MIGRATIONS: [Step; 20] = [
-    Sql(&["ALTER TABLE customer ALTER visits TYPE int", "UPDATE customer SET visits = 70000"]),
-    Sql(&["ALTER TABLE customer ALTER visits TYPE bigint", "UPDATE customer SET visits = 5e12"]),
-    Sql(&["ALTER TABLE customer ALTER credit TYPE numeric(14, 2)", "UPDATE customer SET credit = 1e10"]),
-    Sql(&["ALTER TYPE tier ADD VALUE 'gold'", "UPDATE customer SET tier = 'gold' WHERE id % 2 = 0"]),
-    Sql(&["ALTER TYPE tier ADD VALUE 'iron' BEFORE 'basic'", "INSERT INTO perk VALUES ('iron')"]),
+    Sql(&[
+        "ALTER TABLE customer ALTER visits TYPE int",
+        "UPDATE customer SET visits = 70000",
+    ]),
+    Sql(&[
+        "ALTER TABLE customer ALTER visits TYPE bigint",
+        "UPDATE customer SET visits = 5e12",
+    ]),
+    Sql(&[
+        "ALTER TABLE customer ALTER credit TYPE numeric(14, 2)",
+        "UPDATE customer SET credit = 1e10",
+    ]),
+    Sql(&[
+        "ALTER TYPE tier ADD VALUE 'gold'",
+        "UPDATE customer SET tier = 'gold' WHERE id % 2 = 0",
+    ]),
+    Sql(&[
+        "ALTER TYPE tier ADD VALUE 'iron' BEFORE 'basic'",
+        "INSERT INTO perk VALUES ('iron')",
+    ]),
     Sql(&["ALTER TABLE order_line ALTER id TYPE bigint"]),
     Sql(&["ALTER TABLE orders ALTER id TYPE bigint"]),
     Sql(&["ALTER TABLE order_line ALTER order_id TYPE bigint"]),
     Partitions("public.orders", 3),
-    Sql(&["ALTER TABLE order_line ALTER amount TYPE numeric(14, 4)", "UPDATE order_line SET amount = amount + 0.0001"]),
+    Sql(&[
+        "ALTER TABLE order_line ALTER amount TYPE numeric(14, 4)",
+        "UPDATE order_line SET amount = amount + 0.0001",
+    ]),
     Sql(&[
         "ALTER TABLE memo ADD page int DEFAULT 1, DROP CONSTRAINT memo_pkey, ADD PRIMARY KEY (id, page)",
         "INSERT INTO memo VALUES (1, 'c', 2)",
     ]),
     Sql(&["ALTER TABLE memo RENAME TO remark"]),
-    Sql(&["CREATE TABLE visit_2 PARTITION OF visit FOR VALUES FROM (10) TO (20)", "INSERT INTO visit VALUES (11)"]),
+    Sql(&[
+        "CREATE TABLE visit_2 PARTITION OF visit FOR VALUES FROM (10) TO (20)",
+        "INSERT INTO visit VALUES (11)",
+    ]),
     Sql(&["DROP TABLE visit_1"]),
     Sql(&["DROP TABLE scratch"]),
     Sql(&[
@@ -63,7 +84,9 @@ fn look_after(rig: &Rig, connector: &mut Process, subscriber: &mut Process) -> V
             return false;
         }
         let said = format!("{}{}", status["problems"], status["tables"]);
-        let Some(command) = advised_command(&said) else { return status["problems"][0].is_null() };
+        let Some(command) = advised_command(&said) else {
+            return status["problems"][0].is_null();
+        };
         rig.follow_advice(&said);
         commands.push(command.join(" "));
         false
@@ -73,8 +96,12 @@ fn look_after(rig: &Rig, connector: &mut Process, subscriber: &mut Process) -> V
 
 #[test]
 fn twenty_migrations_under_writes_end_with_the_target_equal() {
-    let (rig, target) =
-        (Rig::new(&format!("{} {MORE}", shop::SCHEMA)).with("on_table_error = 'hold'").loaded(), Rig::new(""));
+    let (rig, target) = (
+        Rig::new(&format!("{} {MORE}", shop::SCHEMA))
+            .with("on_table_error = 'hold'")
+            .loaded(),
+        Rig::new(""),
+    );
     let (mut connector, mut subscriber) = (rig.start(), rig.launch_apply(&target, &[]).spawn());
     let writers = Writers::start(&rig, 2, shop::seed());
     let mut commands = Vec::new();
@@ -92,16 +119,31 @@ fn twenty_migrations_under_writes_end_with_the_target_equal() {
     writers.stop();
     connector.wait_for_fresh_cycle();
 
-    let tables = ["customer", "orders", "order_line", "invoice", "perk", "remark", "visit"];
+    let tables = [
+        "customer",
+        "orders",
+        "order_line",
+        "invoice",
+        "perk",
+        "remark",
+        "visit",
+    ];
     subscriber.wait_until("the target is equal", |_| {
         target.value("SELECT to_regclass('remark') IS NOT NULL") == "t"
-            && tables.iter().all(|table| target.dump(table) == rig.dump(table))
+            && tables
+                .iter()
+                .all(|table| target.dump(table) == rig.dump(table))
     });
     subscriber.stop();
     connector.stop();
     assert_eq!(commands.len(), 11, "{commands:#?}");
     for table in tables {
-        assert_eq!(rig.live_records(&rig.topic(&format!("public.{table}"))).len(), rig.dump(table).len(), "{table}");
+        assert_eq!(
+            rig.live_records(&rig.topic(&format!("public.{table}")))
+                .len(),
+            rig.dump(table).len(),
+            "{table}"
+        );
     }
     rig.remove_state_dir();
     rig.publishes(&[]);
@@ -112,6 +154,10 @@ fn twenty_migrations_under_writes_end_with_the_target_equal() {
 fn migrate(rig: &Rig, sql: &str) {
     let mut session = rig.connect();
     while let Err(error) = session.client().batch_execute(sql) {
-        assert_eq!(error.code().map(|code| code.code()), Some("40P01"), "{sql}: {error:?}");
+        assert_eq!(
+            error.code().map(|code| code.code()),
+            Some("40P01"),
+            "{sql}: {error:?}"
+        );
     }
 }

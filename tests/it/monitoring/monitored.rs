@@ -33,7 +33,18 @@ impl Monitored {
     /// `apply`, beside a connector whose address it must leave alone.
     #[track_caller]
     pub fn applying(rig: &Rig, target: &str) -> Self {
-        Self::listening(rig, rig.launch(&["apply", "--target", target, "--listen", "127.0.0.1:0", "--timeout", "3s"]))
+        Self::listening(
+            rig,
+            rig.launch(&[
+                "apply",
+                "--target",
+                target,
+                "--listen",
+                "127.0.0.1:0",
+                "--timeout",
+                "3s",
+            ]),
+        )
     }
 
     #[track_caller]
@@ -42,17 +53,39 @@ impl Monitored {
         let mut process = launch.spawn();
         process.wait_for_log(ANNOUNCEMENT);
         let log = process.log();
-        let port: String = log.split_once(ANNOUNCEMENT).unwrap().1.chars().take_while(char::is_ascii_digit).collect();
+        let port: String = log
+            .split_once(ANNOUNCEMENT)
+            .unwrap()
+            .1
+            .chars()
+            .take_while(char::is_ascii_digit)
+            .collect();
         let address = format!("127.0.0.1:{port}");
-        let client = Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
-        Self { process, address, connector: rig.name.clone(), client }
+        let client = Client::builder()
+            .tls_certs_only([])
+            .no_proxy()
+            .build()
+            .unwrap();
+        Self {
+            process,
+            address,
+            connector: rig.name.clone(),
+            client,
+        }
     }
 
     /// The status code and the text.
     #[track_caller]
     pub fn get(&self, page: &str) -> (u16, String) {
-        let answer = self.client.get(format!("http://{}{page}", self.address)).send().unwrap();
-        (answer.status().as_u16(), answer.text().unwrap().trim_end().into())
+        let answer = self
+            .client
+            .get(format!("http://{}{page}", self.address))
+            .send()
+            .unwrap();
+        (
+            answer.status().as_u16(),
+            answer.text().unwrap().trim_end().into(),
+        )
     }
 
     #[track_caller]
@@ -75,8 +108,15 @@ impl Monitored {
     #[track_caller]
     pub fn sample(&self, name: &str, labels: &str) -> Option<f64> {
         let separator = if labels.is_empty() { "" } else { "," };
-        let series = format!("strandline_{name}{{connector=\"{}\"{separator}{labels}}} ", self.connector);
-        self.get("/metrics").1.lines().find_map(|line| line.strip_prefix(&series)).map(|value| value.parse().unwrap())
+        let series = format!(
+            "strandline_{name}{{connector=\"{}\"{separator}{labels}}} ",
+            self.connector
+        );
+        self.get("/metrics")
+            .1
+            .lines()
+            .find_map(|line| line.strip_prefix(&series))
+            .map(|value| value.parse().unwrap())
     }
 
     #[track_caller]
@@ -88,7 +128,11 @@ impl Monitored {
     /// Creates, updates and deletes of `public.parcel`.
     #[track_caller]
     pub fn parcel_events(&self) -> [f64; 3] {
-        ["create", "update", "delete"]
-            .map(|operation| self.metric("events_total", &format!(r#"table="public.parcel",operation="{operation}""#)))
+        ["create", "update", "delete"].map(|operation| {
+            self.metric(
+                "events_total",
+                &format!(r#"table="public.parcel",operation="{operation}""#),
+            )
+        })
     }
 }

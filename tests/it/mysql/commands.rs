@@ -22,16 +22,29 @@ fn init_writes_a_file_that_check_run_diff_and_verify_take() {
         "--registry",
         &rig.servers.registry,
     ];
-    let written = rig.command(&arguments).succeeds().says(&["MYSQL_PWD"]).stdout;
+    let written = rig
+        .command(&arguments)
+        .succeeds()
+        .says(&["MYSQL_PWD"])
+        .stdout;
     assert!(
-        written.contains(&rig.expand("name = \"{name}db.*\"")) && !written.contains(&rig.expand(":{name}@")),
+        written.contains(&rig.expand("name = \"{name}db.*\""))
+            && !written.contains(&rig.expand(":{name}@")),
         "{written}"
     );
     fs::write(rig.config_path(), written).unwrap();
-    let command = |arguments: &[&str]| rig.launch(arguments).env("MYSQL_PWD", &rig.name).spawn().finish();
+    let command = |arguments: &[&str]| {
+        rig.launch(arguments)
+            .env("MYSQL_PWD", &rig.name)
+            .spawn()
+            .finish()
+    };
 
     command(&["check"]).succeeds();
-    assert_eq!(command(&["run", "--once", "--json"]).audit().events(), shop::ROWS + 1);
+    assert_eq!(
+        command(&["run", "--once", "--json"]).audit().events(),
+        shop::ROWS + 1
+    );
     command(&["verify"]).succeeds();
     rig.execute("UPDATE orders SET status = 'late' WHERE id = 1");
     assert!(command(&["diff"]).fails(3, &[]).stdout.contains("orders"));
@@ -52,7 +65,10 @@ fn check_names_each_missing_grant_and_index_in_the_servers_own_sql() {
          { name = 'stock', method = 'timestamp', modified = 'at' }, { name = 'outbox', method = 'outbox', order_by = 'id' }",
     );
     let report = rig.command(&["check"]).fails(1, &[]).stdout;
-    let advice: Vec<_> = report.lines().filter_map(|line| Some(line.split_once("; run ")?.1)).collect();
+    let advice: Vec<_> = report
+        .lines()
+        .filter_map(|line| Some(line.split_once("; run ")?.1))
+        .collect();
     assert_eq!(advice.len(), 4, "{report}");
     advice.iter().for_each(|statement| rig.execute(statement));
     assert!(!rig.command(&["check"]).succeeds().stdout.contains("; run "));
@@ -88,11 +104,19 @@ fn a_wrong_way_in_says_what_to_correct_and_shows_no_password() {
         rig.configure(&format!("source.url = '{url}'"));
         assert!(!rig.run_fails(status, &[fact]).stderr.contains("hush"));
     };
-    refuses(url.replace(&rig.expand(":{name}@"), ":hush@"), 1, "its password");
+    refuses(
+        url.replace(&rig.expand(":{name}@"), ":hush@"),
+        1,
+        "its password",
+    );
     refuses(format!("{url}x"), 1, "the database's name");
     refuses(format!("{url}?ssl-mode=sometimes"), 2, "VERIFY_IDENTITY");
     // MySQL signs a certificate of its own, and this MariaDB has none.
-    refuses(format!("{url}?ssl-mode=VERIFY_CA"), 1, if mysql::is_mariadb() { "ssl" } else { "ssl-ca" });
+    refuses(
+        format!("{url}?ssl-mode=VERIFY_CA"),
+        1,
+        if mysql::is_mariadb() { "ssl" } else { "ssl-ca" },
+    );
 
     fs::write(rig.path("password"), rig.expand("{name}\r\n")).unwrap();
     rig.configure(&format!(

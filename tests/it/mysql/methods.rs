@@ -11,7 +11,9 @@ const PALLETS: &str = "
     INSERT INTO crate VALUES (1, 1), (2, 1), (3, 2);";
 
 fn tracked(sql: &str, tables: &str) -> Rig {
-    let rig = Rig::mysql(sql).with_tables(&format!("{{ name = '{tables}', method = 'tracker', sweep = 'never' }}"));
+    let rig = Rig::mysql(sql).with_tables(&format!(
+        "{{ name = '{tables}', method = 'tracker', sweep = 'never' }}"
+    ));
     rig.tracker("install");
     rig.loaded()
 }
@@ -31,7 +33,9 @@ fn deletes_by_cascade_arrive_under_tracker_with_details_first() {
     rig.settles();
 
     rig.set_tables("{ name = 'crate', method = 'tracker' }");
-    rig.command(&["run", "--once"]).succeeds().says(&["cascades from public.pallet", "publish that table too"]);
+    rig.command(&["run", "--once"])
+        .succeeds()
+        .says(&["cascades from public.pallet", "publish that table too"]);
 }
 
 #[test]
@@ -57,27 +61,50 @@ fn the_tracker_finds_keys_of_every_type_whatever_the_writers_settings() {
 #[test]
 fn writes_while_a_trigger_was_missing_are_found_and_remove_leaves_nothing() {
     let rig = tracked(PALLETS, "*");
-    let triggers = "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = DATABASE()";
-    let trigger = rig.value(&format!("{triggers} AND EVENT_OBJECT_TABLE = 'crate' AND EVENT_MANIPULATION = 'INSERT'"));
-    rig.execute(&format!("DROP TRIGGER {trigger}; INSERT INTO crate VALUES (4, 1)"));
+    let triggers =
+        "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = DATABASE()";
+    let trigger = rig.value(&format!(
+        "{triggers} AND EVENT_OBJECT_TABLE = 'crate' AND EVENT_MANIPULATION = 'INSERT'"
+    ));
+    rig.execute(&format!(
+        "DROP TRIGGER {trigger}; INSERT INTO crate VALUES (4, 1)"
+    ));
     rig.tracker("install");
     rig.publishes(&["c crate 4"]);
-    rig.execute(&format!("DROP TRIGGER {trigger}; INSERT INTO crate VALUES (5, 1)"));
-    assert!(rig.publishes(&["c crate 5"]).log.contains("tracker install"));
+    rig.execute(&format!(
+        "DROP TRIGGER {trigger}; INSERT INTO crate VALUES (5, 1)"
+    ));
+    assert!(
+        rig.publishes(&["c crate 5"])
+            .log
+            .contains("tracker install")
+    );
 
     rig.set_tables("{ name = 'pallet', method = 'tracker' }");
     // As the `mysql` client would send it.
-    let script = rig.command(&["tracker", "install", "--sql"]).succeeds().stdout;
-    rig.execute(&script.replace("DELIMITER //", "").replace("//\nDELIMITER", ""));
+    let script = rig
+        .command(&["tracker", "install", "--sql"])
+        .succeeds()
+        .stdout;
+    rig.execute(
+        &script
+            .replace("DELIMITER //", "")
+            .replace("//\nDELIMITER", ""),
+    );
     assert_eq!(rig.column(triggers).len(), 3);
     rig.tracker("remove");
-    assert_eq!([rig.column(triggers).len(), rig.column("SHOW TABLES").len()], [0, 2]);
+    assert_eq!(
+        [rig.column(triggers).len(), rig.column("SHOW TABLES").len()],
+        [0, 2]
+    );
 }
 
 #[test]
 fn an_open_transaction_holds_the_mark_back_though_it_keeps_a_rows_stamp() {
     // The stamps are within the margin now, and would be far outside that of a mark that had moved to the clock.
-    let rig = Rig::mysql("CREATE TABLE parcel (id int PRIMARY KEY, note text, changed datetime, KEY (changed))");
+    let rig = Rig::mysql(
+        "CREATE TABLE parcel (id int PRIMARY KEY, note text, changed datetime, KEY (changed))",
+    );
     let in_zone = "CONVERT_TZ(now(), '+00:00', '-03:00') - INTERVAL 30 MINUTE";
     rig.execute(&format!("INSERT INTO parcel VALUES (1, 'old', {in_zone})"));
     rig.set_tables("{ name = 'parcel', method = 'timestamp', modified = 'changed', timezone = '-03:00', skew_margin = '0s', sweep = 'never' }");
@@ -86,7 +113,11 @@ fn an_open_transaction_holds_the_mark_back_though_it_keeps_a_rows_stamp() {
     rig.publishes(&[]);
     slow.commit();
     assert_not_swept(&rig.publishes(&["u parcel 1"]), "parcel");
-    assert_eq!(rig.run_once().table("parcel")["rows_read"], 0, "the mark has not moved on");
+    assert_eq!(
+        rig.run_once().table("parcel")["rows_read"],
+        0,
+        "the mark has not moved on"
+    );
 
     rig.set_tables("{ name = 'parcel', method = 'timestamp', modified = 'changed', timezone = 'Mars/Olympus' }");
     rig.run_fails(2, &["does not know the timezone"]);
@@ -107,10 +138,16 @@ fn a_flag_is_set_only_on_the_row_as_it_was_published_and_moves_no_stamp() {
     rig.execute("UPDATE invoice SET total = 20, changed = changed WHERE code = 'b'");
     let locker = rig.begin("SELECT * FROM invoice WHERE code = 'c' FOR UPDATE");
     cycle.finish_from("before-acknowledge").audit();
-    assert_eq!(rig.column("SELECT sent FROM invoice ORDER BY code"), ["Y", "N", "N"]);
+    assert_eq!(
+        rig.column("SELECT sent FROM invoice ORDER BY code"),
+        ["Y", "N", "N"]
+    );
     locker.rollback();
     rig.publishes(&["u invoice b"]);
-    assert_eq!(rig.column("SELECT DISTINCT CONCAT(sent, YEAR(changed)) FROM invoice"), ["Y2020"]);
+    assert_eq!(
+        rig.column("SELECT DISTINCT CONCAT(sent, YEAR(changed)) FROM invoice"),
+        ["Y2020"]
+    );
     rig.verify();
 }
 
@@ -127,14 +164,20 @@ fn an_outbox_row_that_is_written_again_before_its_delete_is_a_new_event() {
     assert_eq!(rig.value("SELECT count(*) FROM outbox"), "0");
     open.commit();
     rig.run_once();
-    let ids: Vec<_> = rig.records("outbox.event.{name}").iter().map(|record| record.headers["id"].clone()).collect();
+    let ids: Vec<_> = rig
+        .records("outbox.event.{name}")
+        .iter()
+        .map(|record| record.headers["id"].clone())
+        .collect();
     assert_eq!(ids, ["a", "b", "c", "a", "b", "late"]);
 }
 
 #[test]
 fn an_idle_server_is_not_scanned_and_its_settings_cut_no_read_short() {
     let _server = OwnServer::start();
-    let rig = Rig::mysql("CREATE TABLE parcel (id int PRIMARY KEY); INSERT INTO parcel VALUES (1), (2), (3)");
+    let rig = Rig::mysql(
+        "CREATE TABLE parcel (id int PRIMARY KEY); INSERT INTO parcel VALUES (1), (2), (3)",
+    );
     rig.execute(
         "SET GLOBAL sql_select_limit = 1, GLOBAL time_zone = '+09:00', GLOBAL sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES'",
     );
@@ -145,22 +188,32 @@ fn an_idle_server_is_not_scanned_and_its_settings_cut_no_read_short() {
         connector.pause_at("mid-read");
         connector.pause_at("cycle-end");
         connector.resume("before-snapshot");
-        connector.wait_until("a row is read, or the cycle ends", |it| it.is_at("mid-read") || it.is_at("cycle-end"));
+        connector.wait_until("a row is read, or the cycle ends", |it| {
+            it.is_at("mid-read") || it.is_at("cycle-end")
+        });
         let has_read = connector.is_at("mid-read");
         connector.resume("mid-read");
         connector.wait_at("cycle-end");
         has_read
     };
     // InnoDB's log goes on moving for a while after the last commit.
-    wait_until("three cycles in a row read nothing", || (0..3).all(|_| !next_cycle_reads()));
+    wait_until("three cycles in a row read nothing", || {
+        (0..3).all(|_| !next_cycle_reads())
+    });
     rig.execute("DELETE FROM parcel WHERE id = 2");
     assert!(next_cycle_reads());
-    assert_eq!(rig.history(), ["r parcel 1", "r parcel 2", "r parcel 3", "d parcel 2"]);
+    assert_eq!(
+        rig.history(),
+        ["r parcel 1", "r parcel 2", "r parcel 3", "d parcel 2"]
+    );
 }
 
 #[test]
 fn a_tracked_key_of_text_needs_no_sweep_and_can_change_its_spelling() {
-    let rig = tracked("CREATE TABLE dock (code varchar(9) PRIMARY KEY); INSERT INTO dock VALUES ('a')", "dock");
+    let rig = tracked(
+        "CREATE TABLE dock (code varchar(9) PRIMARY KEY); INSERT INTO dock VALUES ('a')",
+        "dock",
+    );
     rig.execute("INSERT INTO dock VALUES ('b')");
     assert_not_swept(&rig.publishes(&["c dock b"]), "dock");
     rig.execute("UPDATE dock SET code = 'A' WHERE code = 'a'");
@@ -177,7 +230,9 @@ fn a_large_first_load_reaches_the_broker_during_its_read_and_shows_only_after_it
          ANALYZE TABLE parcel",
     );
     let process = rig.run_once_until("after-table");
-    wait_until("rows reach the broker", || rig.kafka.end(&rig.expand("{name}.public.parcel")) > 0);
+    wait_until("rows reach the broker", || {
+        rig.kafka.end(&rig.expand("{name}.public.parcel")) > 0
+    });
     assert!(rig.visible_events().is_empty());
     process.finish_from("after-table").succeeds();
     assert_eq!(rig.verify().len(), 22_500);

@@ -13,9 +13,19 @@ pub fn samples() -> Vec<(&'static str, &'static str, &'static str, Value)> {
         ("tiny", "tinyint unsigned", "255", json!(255)),
         ("small", "smallint unsigned", "65535", json!(65535)),
         ("medium", "mediumint", "-8388608", json!(-8_388_608)),
-        ("whole", "int unsigned", "4294967295", json!(4_294_967_295u32)),
+        (
+            "whole",
+            "int unsigned",
+            "4294967295",
+            json!(4_294_967_295u32),
+        ),
         ("least", "bigint", "-9223372036854775808", json!(i64::MIN)),
-        ("most", "bigint unsigned", "18446744073709551615", json!("18446744073709551615")),
+        (
+            "most",
+            "bigint unsigned",
+            "18446744073709551615",
+            json!("18446744073709551615"),
+        ),
         ("exact", "decimal(65,30)", digits, json!(digits)),
         ("filled", "decimal(6,2) zerofill", "1.5", json!("1.50")),
         ("single", "float", "16777216", json!(16_777_216.0)),
@@ -25,36 +35,84 @@ pub fn samples() -> Vec<(&'static str, &'static str, &'static str, Value)> {
         ("vintage", "year", "2155", json!(2155)),
         ("day", "date", "'0001-01-01'", json!("0001-01-01")),
         ("shift", "time", "'25:00:00'", json!(90_000_000_000i64)),
-        ("back", "time(6)", "'-838:59:58.000001'", json!(-3_020_398_000_001i64)),
-        ("wall", "datetime(6)", "'9999-12-31 23:59:59.999999'", json!("9999-12-31T23:59:59.999999")),
-        ("instant", "timestamp(3) NULL", "'2038-01-19 03:14:07.500'", json!("2038-01-19T03:14:07.5Z")),
+        (
+            "back",
+            "time(6)",
+            "'-838:59:58.000001'",
+            json!(-3_020_398_000_001i64),
+        ),
+        (
+            "wall",
+            "datetime(6)",
+            "'9999-12-31 23:59:59.999999'",
+            json!("9999-12-31T23:59:59.999999"),
+        ),
+        (
+            "instant",
+            "timestamp(3) NULL",
+            "'2038-01-19 03:14:07.500'",
+            json!("2038-01-19T03:14:07.5Z"),
+        ),
         ("padded", "char(5)", "'ab '", json!("ab")),
-        ("western", "varchar(9) CHARACTER SET latin1", "x'80e9'", json!("€é")),
+        (
+            "western",
+            "varchar(9) CHARACTER SET latin1",
+            "x'80e9'",
+            json!("€é"),
+        ),
         ("prose", "longtext", r"'it''s \\ 😀 '", json!(r"it's \ 😀 ")),
         ("size", "enum('s','x''l')", "'x''l'", json!("x'l")),
         ("tags", "set('a','b','c')", "'c,a'", json!("a,c")),
-        ("document", "json", r#"'{"a": [1, "é"]}'"#, json!(r#"{"a": [1, "é"]}"#)),
+        (
+            "document",
+            "json",
+            r#"'{"a": [1, "é"]}'"#,
+            json!(r#"{"a": [1, "é"]}"#),
+        ),
         ("fixed", "binary(3)", "x'00ff'", json!("\\x00ff00")),
         ("raw", "longblob", "x'5c27'", json!("\\x5c27")),
-        ("place", "point", "Point(1, 2)", json!("\\x000000000101000000000000000000f03f0000000000000040")),
-        ("shape", "geometry", "Point(0, 2)", json!("\\x00000000010100000000000000000000000000000000000040")),
+        (
+            "place",
+            "point",
+            "Point(1, 2)",
+            json!("\\x000000000101000000000000000000f03f0000000000000040"),
+        ),
+        (
+            "shape",
+            "geometry",
+            "Point(0, 2)",
+            json!("\\x00000000010100000000000000000000000000000000000040"),
+        ),
     ]
 }
 
 pub fn sample_table() -> String {
-    let columns: Vec<_> = samples().iter().map(|(name, declared, ..)| format!("`{name}` {declared}")).collect();
-    format!("CREATE TABLE sample (id int PRIMARY KEY, {});", columns.join(", "))
+    let columns: Vec<_> = samples()
+        .iter()
+        .map(|(name, declared, ..)| format!("`{name}` {declared}"))
+        .collect();
+    format!(
+        "CREATE TABLE sample (id int PRIMARY KEY, {});",
+        columns.join(", ")
+    )
 }
 
 /// Row 1 has the values, and row 2 only NULLs.
 pub fn sample_rows() -> String {
     let values: Vec<_> = samples().iter().map(|(_, _, value, _)| *value).collect();
-    format!("INSERT INTO sample VALUES (1, {}); INSERT INTO sample (id) VALUES (2);", values.join(", "))
+    format!(
+        "INSERT INTO sample VALUES (1, {}); INSERT INTO sample (id) VALUES (2);",
+        values.join(", ")
+    )
 }
 
 #[test]
 fn every_type_is_exact_in_a_table_a_view_and_a_query() {
-    let rig = Rig::mysql(&format!("{} {} CREATE VIEW shown AS SELECT * FROM sample", sample_table(), sample_rows()));
+    let rig = Rig::mysql(&format!(
+        "{} {} CREATE VIEW shown AS SELECT * FROM sample",
+        sample_table(),
+        sample_rows()
+    ));
     rig.set_tables(
         "{ name = 'sample' }, { name = 'shown', key = ['id'] },
          { name = 'asked', key = ['id'], query = 'SELECT * FROM sample -- all of it' }",
@@ -63,8 +121,16 @@ fn every_type_is_exact_in_a_table_a_view_and_a_query() {
     let events = rig.verify_history();
     for table in ["sample", "shown", "asked"] {
         for (name, _, _, expected) in samples() {
-            assert_eq!(find(&events, &format!("r {table} 1")).after()[name], expected, "{name} of {table}");
-            assert_eq!(find(&events, &format!("r {table} 2")).after()[name], Value::Null, "{name} of {table}");
+            assert_eq!(
+                find(&events, &format!("r {table} 1")).after()[name],
+                expected,
+                "{name} of {table}"
+            );
+            assert_eq!(
+                find(&events, &format!("r {table} 2")).after()[name],
+                Value::Null,
+                "{name} of {table}"
+            );
         }
     }
     rig.remove_state_dir();
@@ -73,8 +139,10 @@ fn every_type_is_exact_in_a_table_a_view_and_a_query() {
 
 #[test]
 fn the_last_digit_of_a_float_is_a_change() {
-    let rig = Rig::mysql("CREATE TABLE crate (id int PRIMARY KEY, kg float); INSERT INTO crate VALUES (1, 1.234567)")
-        .loaded();
+    let rig = Rig::mysql(
+        "CREATE TABLE crate (id int PRIMARY KEY, kg float); INSERT INTO crate VALUES (1, 1.234567)",
+    )
+    .loaded();
     rig.execute("UPDATE crate SET kg = 1.234568");
     rig.publishes(&["u crate 1"]);
     assert_eq!(rig.events()[1].after()["kg"], 1.234568);
@@ -114,10 +182,18 @@ fn debeziums_types_come_with_its_source_block_and_copy_none_of_its_losses() {
         let records = rig.records("{name}.public.sample");
         let source = &records[2].value["source"];
         assert_eq!(
-            json!([source["db"], source["table"], source["pos"], source["schema"]]),
+            json!([
+                source["db"],
+                source["table"],
+                source["pos"],
+                source["schema"]
+            ]),
             json!([rig.expand("{name}db"), "sample", 3, null])
         );
-        assert_eq!(records[0].value["after"]["instant"], "2038-01-19T03:14:07.5Z");
+        assert_eq!(
+            records[0].value["after"]["instant"],
+            "2038-01-19T03:14:07.5Z"
+        );
 
         rig.remove_state_dir();
         assert_eq!(rig.run_once().events(), 0);

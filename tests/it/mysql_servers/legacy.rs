@@ -24,23 +24,54 @@ const FORUM: &str = "
 fn init_check_and_run_publish_zero_dates_latin1_and_keyless_tables_without_an_edit() {
     let rig = Rig::mysql(FORUM);
     let (url, servers) = (rig.reader_url(), &rig.servers);
-    let init =
-        ["init", "--url", &url, "--name", "{name}", "--brokers", &servers.kafka, "--registry", &servers.registry];
+    let init = [
+        "init",
+        "--url",
+        &url,
+        "--name",
+        "{name}",
+        "--brokers",
+        &servers.kafka,
+        "--registry",
+        &servers.registry,
+    ];
     fs::write(rig.config_path(), rig.command(&init).succeeds().stdout).unwrap();
-    let command = |arguments: &[&str]| rig.launch(arguments).env("MYSQL_PWD", &rig.name).spawn().finish();
+    let command = |arguments: &[&str]| {
+        rig.launch(arguments)
+            .env("MYSQL_PWD", &rig.name)
+            .spawn()
+            .finish()
+    };
     command(&["check"]).succeeds();
     let audit = command(&["run", "--once", "--json"]).audit();
-    assert_eq!(["member", "visit", "total"].map(|table| audit.changes(table)[0]), [2, 3, 1], "{}", audit.log);
+    assert_eq!(
+        ["member", "visit", "total"].map(|table| audit.changes(table)[0]),
+        [2, 3, 1],
+        "{}",
+        audit.log
+    );
 
     let events = rig.events();
-    let row = |table: &str| events.iter().find(|event| event.table.ends_with(table)).unwrap().after();
-    let member =
-        json!({"id": 1, "name": "Zoë €", "born": null, "seen": null, "changed": null, "level": "", "since": 0});
+    let row = |table: &str| {
+        events
+            .iter()
+            .find(|event| event.table.ends_with(table))
+            .unwrap()
+            .after()
+    };
+    let member = json!({"id": 1, "name": "Zoë €", "born": null, "seen": null, "changed": null, "level": "", "since": 0});
     assert_eq!(*row("member"), member);
-    assert!(events.iter().any(|event| *event.after() == json!({"member": 1, "day": null, "page": "café"})));
+    assert!(
+        events
+            .iter()
+            .any(|event| *event.after() == json!({"member": 1, "day": null, "page": "café"}))
+    );
 
     rig.execute("DELETE FROM visit WHERE member = 1 LIMIT 1; UPDATE member SET born = '1980-06-00' WHERE id = 2");
     let audit = command(&["run", "--once", "--json"]).audit();
-    assert_eq!([audit.changes("visit"), audit.changes("member")], [[0, 0, 1], [0, 1, 0]]);
+    assert_eq!(
+        [audit.changes("visit"), audit.changes("member")],
+        [[0, 0, 1], [0, 1, 0]]
+    );
     command(&["verify"]).succeeds();
 }

@@ -19,8 +19,23 @@ fn shop() -> Rig {
 fn a_table_that_a_revoke_hides_is_held_with_all_that_depends_on_it_and_a_dropped_one_is_not() {
     let rig = shop();
     rig.execute("REVOKE SELECT ON orders FROM {name}");
-    assert!(rig.report(&["check"], 1)["problems"].to_string().contains("revoked"));
-    let log = rig.run_fails(1, &["public.orders", "revoked", "dropped", "GRANT SELECT", "`except`"]).stderr;
+    assert!(
+        rig.report(&["check"], 1)["problems"]
+            .to_string()
+            .contains("revoked")
+    );
+    let log = rig
+        .run_fails(
+            1,
+            &[
+                "public.orders",
+                "revoked",
+                "dropped",
+                "GRANT SELECT",
+                "`except`",
+            ],
+        )
+        .stderr;
     assert!(!log.contains("retire"), "{log}");
 
     rig.configure("on_table_error = 'hold'");
@@ -44,12 +59,27 @@ fn a_table_that_a_revoke_hides_is_held_with_all_that_depends_on_it_and_a_dropped
 #[test]
 fn a_column_that_a_revoke_hides_holds_its_table_until_the_others_are_listed() {
     let rig = shop().with_tables("{ name = 'customer' }");
-    rig.execute("REVOKE SELECT ON customer FROM {name}; GRANT SELECT (id, name) ON customer TO {name}");
+    rig.execute(
+        "REVOKE SELECT ON customer FROM {name}; GRANT SELECT (id, name) ON customer TO {name}",
+    );
     rig.execute("UPDATE customer SET name = 'Bea'");
-    rig.run_fails(1, &["public.customer", "column phone", "revoked", "dropped", "`columns`"]);
+    rig.run_fails(
+        1,
+        &[
+            "public.customer",
+            "column phone",
+            "revoked",
+            "dropped",
+            "`columns`",
+        ],
+    );
     assert_eq!(rig.events().len(), 2);
     rig.set_tables("{ name = 'customer', columns = ['name'] }");
-    assert!(!rig.publishes(&["u customer 1"]).log.contains("only some of its columns"));
+    assert!(
+        !rig.publishes(&["u customer 1"])
+            .log
+            .contains("only some of its columns")
+    );
 
     rig.set_tables("{ name = 'customer' }");
     rig.execute("ALTER TABLE customer DROP name");

@@ -8,9 +8,18 @@ use crate::rig::{Rig, mysql};
 
 #[test]
 fn a_pattern_leaves_out_a_migrations_copy_with_a_word_and_takes_other_tables_of_such_names() {
-    let table = |name| format!("CREATE TABLE {name} (id int PRIMARY KEY); INSERT INTO {name} VALUES (1);");
-    let rig = Rig::mysql(&["orders", "_orders_old", "_imports_old"].map(table).concat());
-    assert!(rig.publishes(&["r orders 1", "r _imports_old 1"]).log.contains("_orders_old is left out"));
+    let table =
+        |name| format!("CREATE TABLE {name} (id int PRIMARY KEY); INSERT INTO {name} VALUES (1);");
+    let rig = Rig::mysql(
+        &["orders", "_orders_old", "_imports_old"]
+            .map(table)
+            .concat(),
+    );
+    assert!(
+        rig.publishes(&["r orders 1", "r _imports_old 1"])
+            .log
+            .contains("_orders_old is left out")
+    );
     rig.set_tables("{ name = '*' }, { name = '_orders_old' }");
     assert!(!rig.publishes(&["r _orders_old 1"]).log.contains("left out"));
 }
@@ -27,7 +36,15 @@ fn a_table_without_snapshots_is_found_under_a_view_a_query_and_a_filter() {
         "{ name = 'visited', key = ['id'] }, { name = 'asked', key = ['id'], query = 'SELECT id FROM visit' },
          { name = 'parcel', where = 'id IN (SELECT id FROM visit)' }",
     );
-    rig.run_fails(1, &["public.visited is held", "public.asked is held", "public.parcel is held", "no snapshots"]);
+    rig.run_fails(
+        1,
+        &[
+            "public.visited is held",
+            "public.asked is held",
+            "public.parcel is held",
+            "no snapshots",
+        ],
+    );
     rig.execute("ALTER TABLE visit ENGINE = InnoDB");
     rig.publishes(&["r visited 1", "r asked 1", "r parcel 1"]);
 }
@@ -88,7 +105,10 @@ fn a_statement_that_waits_for_a_lock_holds_the_mark_back_and_a_truncation_needs_
     rig.publishes(&["r parcel 1", "r parcel 2"]);
     locker.rollback();
     waiter.join().unwrap();
-    assert_eq!(rig.publishes(&["u parcel 1"]).table("parcel")["swept"], false);
+    assert_eq!(
+        rig.publishes(&["u parcel 1"]).table("parcel")["swept"],
+        false
+    );
 
     rig.execute("TRUNCATE parcel");
     rig.publishes(&["d parcel 1", "d parcel 2"]);

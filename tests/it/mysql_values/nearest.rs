@@ -15,14 +15,19 @@ fn a_zero_date_is_null_except_in_a_key_and_in_a_mysql_copy() {
              changed datetime NOT NULL DEFAULT '0000-00-00');
          INSERT INTO rate (since, shown, note) VALUES ('0000-00-00', '2025-00-15', x'418141')"
     ));
-    source.set_tables("{ name = 'rate', method = 'timestamp', modified = 'changed', as_text = ['shown'] }");
+    source.set_tables(
+        "{ name = 'rate', method = 'timestamp', modified = 'changed', as_text = ['shown'] }",
+    );
     source.publishes(&["r rate 0001-01-01"]);
     let published = json!({"since": "0001-01-01", "due": null, "shown": "2025-00-15", "note": "A?A", "changed": null});
     assert_eq!(source.events()[0].after(), &published);
     source.execute("UPDATE rate SET due = '2025-02-30', changed = NOW() + INTERVAL 1 DAY");
     source.publishes(&["u rate 0001-01-01"]);
     let exact = &source.events()[1].record.headers["__strandline.exact"];
-    assert!(exact.contains("2025-02-30") && exact.contains("_cp1250 x'418141'"), "{exact}");
+    assert!(
+        exact.contains("2025-02-30") && exact.contains("_cp1250 x'418141'"),
+        "{exact}"
+    );
 
     let row = "SELECT CONCAT_WS(' ', since, due, note) FROM rate";
     let (created, other) = (Rig::mysql(""), Rig::postgres(""));
@@ -38,7 +43,9 @@ fn keys_that_are_shown_alike_are_never_merged_and_half_a_surrogate_pair_is_a_bad
         "CREATE TABLE firm (name varchar(9) CHARACTER SET cp932 COLLATE cp932_bin PRIMARY KEY, note text CHARACTER SET ucs2);
          INSERT INTO firm VALUES (x'fa58', 'old'), ('half', x'd800')",
     );
-    let rig = rig.with(DEAD_LETTER).with_tables("{ name = 'firm', method = 'tracker', sweep = 'never' }");
+    let rig = rig
+        .with(DEAD_LETTER)
+        .with_tables("{ name = 'firm', method = 'tracker', sweep = 'never' }");
     rig.tracker("install");
     rig.publishes(&["r firm ㈱"]);
     assert_eq!(dead_letters(&rig)[0]["column"], "note");
@@ -69,9 +76,18 @@ fn views_and_queries_nest_json_and_tell_bytes_apart_and_so_does_a_hash() {
     let events = rig.events();
     for table in ["note", "shown", "asked"] {
         let row: &Value = find(&events, &format!("u {table} 1")).after();
-        assert_eq!(json!([row["body"], row["plain"]]), json!([{"a": [1]}, "[]"]), "{table}");
+        assert_eq!(
+            json!([row["body"], row["plain"]]),
+            json!([{"a": [1]}, "[]"]),
+            "{table}"
+        );
     }
-    assert!(!find(&events, "u note 1").record.headers.contains_key("__strandline.exact"));
+    assert!(
+        !find(&events, "u note 1")
+            .record
+            .headers
+            .contains_key("__strandline.exact")
+    );
 }
 
 #[test]

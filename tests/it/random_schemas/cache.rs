@@ -41,13 +41,24 @@ impl Cache {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let shared = Arc::new(Shared {
             registry: registry.trim_end_matches('/').to_owned(),
-            client: Client::builder().tls_certs_only([]).no_proxy().build().unwrap(),
+            client: Client::builder()
+                .tls_certs_only([])
+                .no_proxy()
+                .build()
+                .unwrap(),
             answers: Mutex::default(),
             is_closed: AtomicBool::new(false),
         });
-        let cache = Self { address: listener.local_addr().unwrap(), shared: shared.clone() };
+        let cache = Self {
+            address: listener.local_addr().unwrap(),
+            shared: shared.clone(),
+        };
         thread::spawn(move || {
-            for stream in listener.incoming().flatten().take_while(|_| !shared.is_closed.load(Ordering::SeqCst)) {
+            for stream in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !shared.is_closed.load(Ordering::SeqCst))
+            {
                 let shared = shared.clone();
                 thread::spawn(move || shared.serve(&stream));
             }
@@ -74,8 +85,13 @@ impl Shared {
         let mut reader = BufReader::new(stream);
         loop {
             let (status, body) = self.answer(read_request(&mut reader)?)?;
-            let headers = format!("content-type: application/json\r\ncontent-length: {}", body.len());
-            stream.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}").as_bytes()).ok()?;
+            let headers = format!(
+                "content-type: application/json\r\ncontent-length: {}",
+                body.len()
+            );
+            stream
+                .write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}").as_bytes())
+                .ok()?;
         }
     }
 
@@ -84,11 +100,14 @@ impl Shared {
             return Some((StatusCode::OK, body.clone()));
         }
         let _asking = ASKING.lock().unwrap();
-        let response = (self.client.request(request.method.clone(), format!("{}{}", self.registry, request.path)))
-            .header("content-type", "application/vnd.schemaregistry.v1+json")
-            .body(request.body.clone())
-            .send()
-            .ok()?;
+        let response = (self.client.request(
+            request.method.clone(),
+            format!("{}{}", self.registry, request.path),
+        ))
+        .header("content-type", "application/vnd.schemaregistry.v1+json")
+        .body(request.body.clone())
+        .send()
+        .ok()?;
         let (status, body) = (response.status(), response.text().ok()?);
         if status == StatusCode::OK {
             self.answers.lock().unwrap().insert(request, body.clone());
@@ -98,10 +117,23 @@ impl Shared {
 }
 
 fn read_request(reader: &mut BufReader<&TcpStream>) -> Option<Request> {
-    let head: Vec<_> = reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<_> = reader
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
     let mut words = head.first()?.split(' ');
-    let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+    let length = head.iter().find_map(|line| {
+        line.to_lowercase()
+            .strip_prefix("content-length: ")?
+            .parse()
+            .ok()
+    });
     let mut body = vec![0; length.unwrap_or(0)];
     reader.read_exact(&mut body).ok()?;
-    Some(Request { method: words.next()?.parse().ok()?, path: words.next()?.to_owned(), body })
+    Some(Request {
+        method: words.next()?.parse().ok()?,
+        path: words.next()?.to_owned(),
+        body,
+    })
 }

@@ -67,17 +67,30 @@ pub fn search(target: &mut Session, tables: &[Table], changes: &[String], goal: 
         literal(&goal.0.join(";")),
     ));
     match &answer[0][..] {
-        [_, Some(path)] => Verdict::Order(path.split(';').map(|statement| statement.trim().to_owned()).collect()),
+        [_, Some(path)] => Verdict::Order(
+            path.split(';')
+                .map(|statement| statement.trim().to_owned())
+                .collect(),
+        ),
         [Some(states), None] if states.parse() == Ok(MOST_STATES) => Verdict::TooManyStates,
         _ => Verdict::NoOrder,
     }
 }
 
 /// One schema's events of one cycle, as changes. With `joins_pairs`, a changed key is one `UPDATE`.
-pub fn changes(target: &mut Session, schema: &Schema, events: &[Event], joins_pairs: bool) -> Vec<String> {
+pub fn changes(
+    target: &mut Session,
+    schema: &Schema,
+    events: &[Event],
+    joins_pairs: bool,
+) -> Vec<String> {
     let (mut changes, mut events) = (Vec::new(), events.iter().peekable());
     while let Some(event) = events.next() {
-        let table = schema.tables.iter().find(|table| table.name == event.table).unwrap();
+        let table = schema
+            .tables
+            .iter()
+            .find(|table| table.name == event.table)
+            .unwrap();
         let [before, after] = [event.before(), event.after()].map(|image| row(table, image));
         let is_paired = joins_pairs && event.record.headers.contains_key(NEW_KEY);
         let create = events.next_if(|next| is_paired && next.record.headers.contains_key(OLD_KEY));
@@ -85,7 +98,11 @@ pub fn changes(target: &mut Session, schema: &Schema, events: &[Event], joins_pa
             // An action may have given the row its new key already.
             (_, Some(create)) => {
                 let after = row(table, create.after());
-                Some([&before, &after].map(|old| table.update(old, &table.all_columns(), &after)).join("; "))
+                Some(
+                    [&before, &after]
+                        .map(|old| table.update(old, &table.all_columns(), &after))
+                        .join("; "),
+                )
             }
             ('c', _) => Some(table.insert(&after)),
             ('u', _) => Some(table.update(&before, &table.all_columns(), &after)),
@@ -99,17 +116,32 @@ pub fn changes(target: &mut Session, schema: &Schema, events: &[Event], joins_pa
 /// What an `r` event changes, if anything.
 fn repeated(target: &mut Session, table: &Table, row: &Row) -> Option<String> {
     let (name, values, has_key) = (&table.name, constants(row), table.has_key_of(row));
-    let stored = target.rows(&format!("SELECT t::text = ROW({values})::{name}::text FROM {name} t WHERE {has_key}"));
-    match stored.first().map(|answer| answer[0].as_deref() == Some("t")) {
+    let stored = target.rows(&format!(
+        "SELECT t::text = ROW({values})::{name}::text FROM {name} t WHERE {has_key}"
+    ));
+    match stored
+        .first()
+        .map(|answer| answer[0].as_deref() == Some("t"))
+    {
         Some(true) => None,
-        Some(false) => Some(format!("{}; {}", table.update(row, &table.all_columns(), row), table.insert(row))),
+        Some(false) => Some(format!(
+            "{}; {}",
+            table.update(row, &table.all_columns(), row),
+            table.insert(row)
+        )),
         None => Some(table.insert(row)),
     }
 }
 
 pub fn row(table: &Table, image: &Value) -> Row {
-    let text = |value: &Value| (!value.is_null()).then(|| value.as_str().map_or(value.to_string(), String::from));
-    table.columns.iter().map(|column| text(&image[&column.name])).collect()
+    let text = |value: &Value| {
+        (!value.is_null()).then(|| value.as_str().map_or(value.to_string(), String::from))
+    };
+    table
+        .columns
+        .iter()
+        .map(|column| text(&image[&column.name]))
+        .collect()
 }
 
 #[test]
@@ -119,17 +151,37 @@ fn the_oracle_finds_the_one_order_of_a_chain_and_none_for_a_swap_or_a_lost_detai
          CREATE TABLE h (id int PRIMARY KEY, code text UNIQUE); INSERT INTO h VALUES (1, 'a'), (2, 'b');
          CREATE TABLE d (code text REFERENCES h (code) ON DELETE CASCADE ON UPDATE CASCADE); INSERT INTO d VALUES ('a')"
     ));
-    let tables = ["d", "h"].map(|name| Table { name: name.to_owned(), ..Table::default() });
+    let tables = ["d", "h"].map(|name| Table {
+        name: name.to_owned(),
+        ..Table::default()
+    });
     let verdict = |changes: [&str; 2], goal: [&str; 3]| {
-        search(&mut rig.connect(), &tables, &changes.map(String::from), &Dump(goal.map(String::from).into()))
+        search(
+            &mut rig.connect(),
+            &tables,
+            &changes.map(String::from),
+            &Dump(goal.map(String::from).into()),
+        )
     };
-    let [take, give_up] = ["UPDATE h SET code = 'b' WHERE id = 1", "UPDATE h SET code = 'c' WHERE id = 2"];
+    let [take, give_up] = [
+        "UPDATE h SET code = 'b' WHERE id = 1",
+        "UPDATE h SET code = 'c' WHERE id = 2",
+    ];
     assert_eq!(
         verdict([take, give_up], ["d (b)", "h (1,b)", "h (2,c)"]),
         Verdict::Order(vec![give_up.into(), take.into()])
     );
     let swap = [take, "UPDATE h SET code = 'a' WHERE id = 2"];
-    assert_eq!(verdict(swap, ["d (b)", "h (1,b)", "h (2,a)"]), Verdict::NoOrder);
-    let replace = ["INSERT INTO h VALUES (3, 'a')", "DELETE FROM h WHERE id = 1"];
-    assert_eq!(verdict(replace, ["d (a)", "h (2,b)", "h (3,a)"]), Verdict::NoOrder);
+    assert_eq!(
+        verdict(swap, ["d (b)", "h (1,b)", "h (2,a)"]),
+        Verdict::NoOrder
+    );
+    let replace = [
+        "INSERT INTO h VALUES (3, 'a')",
+        "DELETE FROM h WHERE id = 1",
+    ];
+    assert_eq!(
+        verdict(replace, ["d (a)", "h (2,b)", "h (3,a)"]),
+        Verdict::NoOrder
+    );
 }

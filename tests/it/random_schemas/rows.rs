@@ -14,32 +14,63 @@ pub struct Dump(pub Vec<String>);
 impl Dump {
     /// Gives the lines of a dump as the column `line`, in no order.
     pub fn query<'a>(tables: impl IntoIterator<Item = &'a Table>) -> String {
-        let select = |Table { name, .. }: &Table| format!("SELECT '{name} ' || t::text AS line FROM {name} t");
-        tables.into_iter().map(select).collect::<Vec<_>>().join(" UNION ALL ")
+        let select = |Table { name, .. }: &Table| {
+            format!("SELECT '{name} ' || t::text AS line FROM {name} t")
+        };
+        tables
+            .into_iter()
+            .map(select)
+            .collect::<Vec<_>>()
+            .join(" UNION ALL ")
     }
 
     /// One for each schema, in one round trip.
     pub fn read(session: &mut Session, schemas: &[&Schema]) -> Vec<Self> {
-        let queries: Vec<_> = schemas.iter().map(|schema| Self::query(&schema.tables)).collect();
-        let mut lines: Vec<_> = session.rows(&queries.join(";")).into_iter().flatten().flatten().collect();
+        let queries: Vec<_> = schemas
+            .iter()
+            .map(|schema| Self::query(&schema.tables))
+            .collect();
+        let mut lines: Vec<_> = session
+            .rows(&queries.join(";"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect();
         lines.sort();
         let mut dumps = BTreeMap::<_, Self>::new();
         for line in lines {
-            dumps.entry(line.split_once('.').unwrap().0.to_owned()).or_default().0.push(line);
+            dumps
+                .entry(line.split_once('.').unwrap().0.to_owned())
+                .or_default()
+                .0
+                .push(line);
         }
-        schemas.iter().map(|schema| dumps.remove(&schema.name).unwrap_or_default()).collect()
+        schemas
+            .iter()
+            .map(|schema| dumps.remove(&schema.name).unwrap_or_default())
+            .collect()
     }
 
     /// No value is empty, or holds a comma or a quote.
     pub fn rows(&self, table: &Table) -> Vec<Row> {
-        let fields =
-            self.0.iter().filter_map(|line| line.strip_prefix(&table.name)?.strip_prefix(" (")?.strip_suffix(')'));
+        let fields = self.0.iter().filter_map(|line| {
+            line.strip_prefix(&table.name)?
+                .strip_prefix(" (")?
+                .strip_suffix(')')
+        });
         let value = |field: &str| (!field.is_empty()).then(|| field.trim_matches('"').to_owned());
-        fields.map(|fields| fields.split(',').map(value).collect()).collect()
+        fields
+            .map(|fields| fields.split(',').map(value).collect())
+            .collect()
     }
 
     pub fn lines_not_in(&self, other: &Self) -> String {
-        self.0.iter().filter(|line| !other.0.contains(line)).cloned().collect::<Vec<_>>().join("; ")
+        self.0
+            .iter()
+            .filter(|line| !other.0.contains(line))
+            .cloned()
+            .collect::<Vec<_>>()
+            .join("; ")
     }
 }
 
@@ -62,7 +93,12 @@ impl Table {
 
     /// Gives these columns of the row `old` the values that they have in `new`.
     pub fn update(&self, old: &Row, columns: &[usize], new: &Row) -> String {
-        format!("UPDATE {} SET {} WHERE {}", self.name, self.equations(columns, new).join(", "), self.has_key_of(old))
+        format!(
+            "UPDATE {} SET {} WHERE {}",
+            self.name,
+            self.equations(columns, new).join(", "),
+            self.has_key_of(old)
+        )
     }
 
     pub fn has_key_of(&self, row: &Row) -> String {
@@ -70,7 +106,10 @@ impl Table {
     }
 
     pub fn equations(&self, columns: &[usize], row: &Row) -> Vec<String> {
-        columns.iter().map(|&column| format!("{} = {}", self.columns[column].name, constant(&row[column]))).collect()
+        columns
+            .iter()
+            .map(|&column| format!("{} = {}", self.columns[column].name, constant(&row[column])))
+            .collect()
     }
 
     pub fn all_columns(&self) -> Vec<usize> {

@@ -48,12 +48,20 @@ impl Tally {
     }
 
     pub fn fail(&self, failure: Failure, seed: u64) {
-        self.failures.lock().unwrap().entry(failure).or_default().insert(seed);
+        self.failures
+            .lock()
+            .unwrap()
+            .entry(failure)
+            .or_default()
+            .insert(seed);
     }
 
     pub fn assert_no_failure(&self) {
         let failures = self.failures.lock().unwrap();
-        assert!(failures.is_empty(), "seeds failed: {failures:?}; run seed 7 alone with STRANDLINE_SCHEMAS=7..8");
+        assert!(
+            failures.is_empty(),
+            "seeds failed: {failures:?}; run seed 7 alone with STRANDLINE_SCHEMAS=7..8"
+        );
     }
 
     pub fn assert_coverage(&self) {
@@ -64,18 +72,30 @@ impl Tally {
         for count in [Resyncs, Reloads, Stops] {
             assert!(self.get(count) > 0, "no {count:?}");
         }
-        assert!(self.get(StopsUndecided) <= self.get(Stops).div_ceil(10), "the oracle gives up too often");
+        assert!(
+            self.get(StopsUndecided) <= self.get(Stops).div_ceil(10),
+            "the oracle gives up too often"
+        );
     }
 
     fn get(&self, count: Count) -> usize {
-        self.counts.lock().unwrap().get(&count).copied().unwrap_or(0)
+        self.counts
+            .lock()
+            .unwrap()
+            .get(&count)
+            .copied()
+            .unwrap_or(0)
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let share =
-            |part: usize, whole: Count| format!("{:.1}% of {whole:?}", 100.0 * part as f64 / self.get(whole) as f64);
+        let share = |part: usize, whole: Count| {
+            format!(
+                "{:.1}% of {whole:?}",
+                100.0 * part as f64 / self.get(whole) as f64
+            )
+        };
         let counts = self.counts.lock().unwrap().clone();
         for (count, amount) in counts {
             let note = match count {
@@ -87,7 +107,12 @@ impl fmt::Display for Tally {
             writeln!(out, "{amount:>8} {count:?} {note}")?;
         }
         for (failure, seeds) in self.failures.lock().unwrap().iter() {
-            writeln!(out, "{:>8} FAILED: {failure:?} {}", seeds.len(), share(seeds.len(), Count::Seeds))?;
+            writeln!(
+                out,
+                "{:>8} FAILED: {failure:?} {}",
+                seeds.len(),
+                share(seeds.len(), Count::Seeds)
+            )?;
         }
         Ok(())
     }

@@ -69,8 +69,13 @@ impl Family {
             Self::Numeric => format!("{}{}", &value[..1], if is_plain { "" } else { ".0" }),
             Self::Interval => {
                 let (number, _) = value.split_once([' ', ':']).unwrap();
-                let days = number.parse::<u32>().unwrap() / if value.contains(':') { 24 } else { 1 };
-                if is_plain { format!("{days} days") } else { format!("{}:00:00", days * 24) }
+                let days =
+                    number.parse::<u32>().unwrap() / if value.contains(':') { 24 } else { 1 };
+                if is_plain {
+                    format!("{days} days")
+                } else {
+                    format!("{}:00:00", days * 24)
+                }
             }
         }
     }

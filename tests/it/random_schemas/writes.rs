@@ -38,7 +38,11 @@ pub const ATTEMPT: &str = "
 
 /// The query that tries `writes`. Its columns are the schema's name and those of `attempt`.
 pub fn attempt(schema: &Schema, writes: &[String]) -> String {
-    let tables: Vec<_> = schema.tables.iter().map(|table| table.name.as_str()).collect();
+    let tables: Vec<_> = schema
+        .tables
+        .iter()
+        .map(|table| table.name.as_str())
+        .collect();
     let writes: Vec<_> = writes.iter().map(|write| literal(write)).collect();
     format!(
         "SELECT '{}', * FROM attempt('{{{}}}', ARRAY[{}]::text[]);",
@@ -57,27 +61,44 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(schema: &'a Schema, dump: &Dump, random: &'a mut Rng) -> Self {
-        Self { schema, rows: schema.tables.iter().map(|table| dump.rows(table)).collect(), random }
+        Self {
+            schema,
+            rows: schema.tables.iter().map(|table| dump.rows(table)).collect(),
+            random,
+        }
     }
 
     /// Inserts for the tables that have few rows.
     pub fn fill(&mut self) -> Vec<String> {
-        let sparse: Vec<_> = (0..self.rows.len()).filter(|&table| self.rows[table].len() < 3).collect();
-        sparse.iter().flat_map(|&table| [table; 2]).map(|table| self.insert(table)).collect()
+        let sparse: Vec<_> = (0..self.rows.len())
+            .filter(|&table| self.rows[table].len() < 3)
+            .collect();
+        sparse
+            .iter()
+            .flat_map(|&table| [table; 2])
+            .map(|table| self.insert(table))
+            .collect()
     }
 
     /// Some writes, each of one or more statements.
     pub fn change(&mut self) -> Vec<String> {
-        (0..self.random.usize(3..=4)).map(|_| self.write()).collect()
+        (0..self.random.usize(3..=4))
+            .map(|_| self.write())
+            .collect()
     }
 
     fn write(&mut self) -> String {
         // Headers are written more often, since their changes reach other rows.
         let index = self.random.usize(..self.rows.len());
-        let reference = self.random.choice(&self.schema.tables[index].references).filter(|_| self.random.u8(..3) == 0);
+        let reference = self
+            .random
+            .choice(&self.schema.tables[index].references)
+            .filter(|_| self.random.u8(..3) == 0);
         let index = reference.map_or(index, |reference| reference.header);
         let table = &self.schema.tables[index];
-        let Some(old) = self.some_row(index) else { return self.insert(index) };
+        let Some(old) = self.some_row(index) else {
+            return self.insert(index);
+        };
         let unique = &table.uniques[self.random.usize(..table.uniques.len())].columns;
         let mut new = self.new_row(index);
         match self.random.u8(..40) {
@@ -94,20 +115,36 @@ impl<'a> Writer<'a> {
             },
             // The details move to another header, which frees this one.
             32..35 => {
-                let freed = if self.random.bool() { table.delete(&old) } else { table.update(&old, unique, &new) };
-                [self.move_details(index, &old), vec![freed]].concat().join("; ")
+                let freed = if self.random.bool() {
+                    table.delete(&old)
+                } else {
+                    table.update(&old, unique, &new)
+                };
+                [self.move_details(index, &old), vec![freed]]
+                    .concat()
+                    .join("; ")
             }
             // A new row takes over a value.
             35..37 => {
-                let freed = if self.random.bool() { table.delete(&old) } else { table.update(&old, unique, &new) };
+                let freed = if self.random.bool() {
+                    table.delete(&old)
+                } else {
+                    table.update(&old, unique, &new)
+                };
                 new = self.new_row(index);
-                unique.iter().for_each(|&column| new[column] = old[column].clone());
+                unique
+                    .iter()
+                    .for_each(|&column| new[column] = old[column].clone());
                 format!("{freed}; {}", table.insert(&new))
             }
             // Another row takes over a value.
             37..39 => {
                 let other = self.some_row(index).unwrap();
-                format!("{}; {}", table.update(&old, unique, &new), table.update(&other, unique, &old))
+                format!(
+                    "{}; {}",
+                    table.update(&old, unique, &new),
+                    table.update(&other, unique, &old)
+                )
             }
             _ => swap(table, unique, &old, &self.some_row(index).unwrap()),
         }
@@ -123,19 +160,23 @@ impl<'a> Writer<'a> {
 
     fn new_row(&mut self, index: usize) -> Row {
         let table = &self.schema.tables[index];
-        let values = table
-            .columns
-            .iter()
-            .map(|column| (column.not_null || self.random.u8(..6) > 0).then(|| column.family.some_value(self.random)));
+        let values = table.columns.iter().map(|column| {
+            (column.not_null || self.random.u8(..6) > 0)
+                .then(|| column.family.some_value(self.random))
+        });
         let mut row = values.collect();
-        table.references.iter().for_each(|reference| self.point(table, &mut row, reference));
+        table
+            .references
+            .iter()
+            .for_each(|reference| self.point(table, &mut row, reference));
         row
     }
 
     /// Makes `row` refer to some header, or to none.
     fn point(&mut self, table: &Table, row: &mut Row, reference: &Reference) {
-        let header =
-            self.some_row(reference.header).map(|row| self.respell(&self.schema.tables[reference.header], &row));
+        let header = self
+            .some_row(reference.header)
+            .map(|row| self.respell(&self.schema.tables[reference.header], &row));
         let lets_go = header.is_none() || self.random.u8(..8) == 0;
         for (&from, &to) in reference.from.iter().zip(&reference.to) {
             match &header {
@@ -148,15 +189,25 @@ impl<'a> Writer<'a> {
 
     fn respell(&mut self, table: &Table, row: &Row) -> Row {
         let values = row.iter().zip(&table.columns);
-        values.map(|(value, column)| Some(column.family.respell(value.as_ref()?, self.random))).collect()
+        values
+            .map(|(value, column)| Some(column.family.respell(value.as_ref()?, self.random)))
+            .collect()
     }
 
     fn move_details(&mut self, header: usize, old: &Row) -> Vec<String> {
         let mut statements = Vec::new();
         for detail in &self.schema.tables {
-            for reference in detail.references.iter().filter(|reference| reference.header == header) {
+            for reference in detail
+                .references
+                .iter()
+                .filter(|reference| reference.header == header)
+            {
                 let mut row = vec![None; detail.columns.len()];
-                reference.from.iter().zip(&reference.to).for_each(|(&from, &to)| row[from] = old[to].clone());
+                reference
+                    .from
+                    .iter()
+                    .zip(&reference.to)
+                    .for_each(|(&from, &to)| row[from] = old[to].clone());
                 let refers = detail.equations(&reference.from, &row).join(" AND ");
                 self.point(detail, &mut row, reference);
                 let moved = detail.equations(&reference.from, &row).join(", ");
@@ -169,6 +220,10 @@ impl<'a> Writer<'a> {
 
 fn swap(table: &Table, columns: &[usize], first: &Row, second: &Row) -> String {
     let mut parked = first.clone();
-    columns.iter().for_each(|&column| parked[column] = Some(table.columns[column].family.spare_value()));
-    [(first, &parked), (second, first), (&parked, second)].map(|(old, new)| table.update(old, columns, new)).join("; ")
+    columns
+        .iter()
+        .for_each(|&column| parked[column] = Some(table.columns[column].family.spare_value()));
+    [(first, &parked), (second, first), (&parked, second)]
+        .map(|(old, new)| table.update(old, columns, new))
+        .join("; ")
 }

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use super::{SLICED, after_cycles, cycles, lags, rows_read, run_to_the_end};
 use crate::rig::{Event, Rig, shop};
 
-const NUMBERS: &str =
-    "(WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 450) SELECT n FROM s) s";
+const NUMBERS: &str = "(WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 450) SELECT n FROM s) s";
 
 /// 450 headers with a unique code, and 450 details whose key the server orders unlike the mirror.
 fn crates() -> Rig {
@@ -27,7 +26,12 @@ fn assert_no_code_is_held_twice(events: &[Event]) {
     for event in events.iter().filter(|event| event.table == "public.crate") {
         holders.retain(|_, holder| *holder != &event.record.key);
         if let Some(code) = event.after()["code"].as_str() {
-            assert_eq!(holders.insert(code.to_lowercase(), &event.record.key), None, "{}", event.summary());
+            assert_eq!(
+                holders.insert(code.to_lowercase(), &event.record.key),
+                None,
+                "{}",
+                event.summary()
+            );
         }
     }
 }
@@ -46,14 +50,20 @@ fn it_resumes_where_it_stood_through_a_crash_and_a_migration() {
     let item = rig.expand("{name}db.item");
     assert_eq!(lags(&audits[0]), [format!("{item} loading")]);
     let (closing, slices) = audits.split_last().unwrap();
-    assert_eq!((rows_read(slices, &item), closing["events"].as_i64()), (250, Some(0)));
+    assert_eq!(
+        (rows_read(slices, &item), closing["events"].as_i64()),
+        (250, Some(0))
+    );
     let events = rig.verify();
     assert_eq!((events.len(), cycles(&events)), (450, 5));
 }
 
 #[test]
 fn a_resync_repeats_each_row_once() {
-    let rig = crates().with("source.load_slice = '5m'").loaded().with(SLICED);
+    let rig = crates()
+        .with("source.load_slice = '5m'")
+        .loaded()
+        .with(SLICED);
     rig.command(&["resync", "crate", "item"]).succeeds();
     run_to_the_end(&rig);
     let events = rig.verify();
@@ -82,7 +92,14 @@ fn references_and_unique_values_hold_under_random_writes_and_crashes() {
     for _ in 0..6 {
         after_cycles(&rig, 1).kill();
         write(&mut random);
-        rig.crash_at(["after-read", "before-commit", "after-commit", "after-commit"][random.usize(..4)]);
+        rig.crash_at(
+            [
+                "after-read",
+                "before-commit",
+                "after-commit",
+                "after-commit",
+            ][random.usize(..4)],
+        );
         write(&mut random);
     }
     run_to_the_end(&rig);
@@ -96,7 +113,10 @@ fn references_and_unique_values_hold_under_random_writes_and_crashes() {
 fn after_giving_way_the_slices_are_shorter() {
     let rig = crates().with("source.load_slice = '5m'\ntable = [{ name = 'crate' }]");
     for step in 0..5 {
-        rig.execute(&format!("INSERT INTO crate (id) SELECT id + {} FROM crate", 450 << step));
+        rig.execute(&format!(
+            "INSERT INTO crate (id) SELECT id + {} FROM crate",
+            450 << step
+        ));
     }
     let mut process = rig.run_once_until("mid-read");
     rig.execute("SET lock_wait_timeout = 20; ALTER TABLE crate COMMENT 'x'");

@@ -7,10 +7,15 @@ const SHOP: &str = "
     CREATE DATABASE shop; CREATE USER reader IDENTIFIED BY 'reader'; GRANT SELECT ON shop.* TO reader;
     CREATE TABLE shop.orders (id int PRIMARY KEY, changed timestamp NOT NULL DEFAULT CURRENT_TIMESTAMP, KEY (changed));
     INSERT INTO shop.orders (id) VALUES (1)";
-const BY_STAMP: &str = "{ name = 'orders', method = 'timestamp', modified = 'changed', sweep = 'never' }";
+const BY_STAMP: &str =
+    "{ name = 'orders', method = 'timestamp', modified = 'changed', sweep = 'never' }";
 
 fn with_ids() -> &'static [&'static str] {
-    if mysql::is_mariadb() { &["--log-bin=bin"] } else { &["--gtid-mode=ON", "--enforce-gtid-consistency=ON"] }
+    if mysql::is_mariadb() {
+        &["--log-bin=bin"]
+    } else {
+        &["--gtid-mode=ON", "--enforce-gtid-consistency=ON"]
+    }
 }
 
 /// The rig's own database stays empty.
@@ -59,7 +64,12 @@ fn a_replica_that_lags_is_waited_for_and_a_failover_that_lost_commits_can_be_tru
     assert_eq!(changes(&rig), [1, 0, 0]);
 
     replica.serve(&rig);
-    assert!(rig.command(&["check"]).fails(1, &[]).stdout.contains("is behind"));
+    assert!(
+        rig.command(&["check"])
+            .fails(1, &[])
+            .stdout
+            .contains("is behind")
+    );
     rig.run_fails(1, &["is behind"]);
     let mut connector = rig.start();
     connector.wait_for_log("is behind");
@@ -72,12 +82,18 @@ fn a_replica_that_lags_is_waited_for_and_a_failover_that_lost_commits_can_be_tru
     primary.serve(&rig);
     primary.execute("INSERT INTO shop.orders (id) VALUES (3)");
     assert_eq!(changes(&rig), [1, 0, 0]);
-    replica.execute("INSERT INTO shop.orders (id) VALUES (4); INSERT INTO shop.orders (id) VALUES (5)");
+    replica.execute(
+        "INSERT INTO shop.orders (id) VALUES (4); INSERT INTO shop.orders (id) VALUES (5)",
+    );
     replica.serve(&rig);
     rig.run_fails(1, &["is behind", "strandline trust source"]);
     rig.command(&["trust", "source"]).succeeds();
     assert_eq!(changes(&rig), [2, 0, 1]);
-    assert_eq!(rig.run_once().table("shop.orders")["swept"], false, "it is a primary now");
+    assert_eq!(
+        rig.run_once().table("shop.orders")["swept"],
+        false,
+        "it is a primary now"
+    );
 }
 
 #[test]

@@ -11,7 +11,8 @@ use tempfile::TempDir;
 
 use super::Daemon;
 
-const MOUNT: &str = "mkdir disk && mount -t tmpfs -o size=32m tmpfs disk && echo is mounted && exec sleep infinity";
+const MOUNT: &str =
+    "mkdir disk && mount -t tmpfs -o size=32m tmpfs disk && echo is mounted && exec sleep infinity";
 
 pub struct Disk {
     holder: Daemon,
@@ -22,9 +23,18 @@ impl Disk {
     pub fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let mut command = Command::new("unshare");
-        command.current_dir(&directory).args(["--map-root-user", "--mount", "sh", "-c", MOUNT]);
-        let holder = Daemon::spawn(command, &directory.path().join("unshare.log"), libc::SIGKILL);
-        Self { holder: holder.ready_when_it_says("is mounted"), _directory: directory }
+        command
+            .current_dir(&directory)
+            .args(["--map-root-user", "--mount", "sh", "-c", MOUNT]);
+        let holder = Daemon::spawn(
+            command,
+            &directory.path().join("unshare.log"),
+            libc::SIGKILL,
+        );
+        Self {
+            holder: holder.ready_when_it_says("is mounted"),
+            _directory: directory,
+        }
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {

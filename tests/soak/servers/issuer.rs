@@ -35,16 +35,31 @@ struct Desk {
 impl Issuer {
     pub fn new() -> Self {
         let rsa = Rsa::generate(2048).unwrap();
-        let keys =
-            json!({"keys": [{"kty": "RSA", "kid": "1", "n": encode(rsa.n().to_vec()), "e": encode(rsa.e().to_vec())}]});
-        let desk = Arc::new(Desk { key: PKey::from_rsa(rsa).unwrap(), issued: 0.into(), is_down: false.into() });
-        let routes =
-            Router::new().route("/keys", get(Json(keys))).route("/token", post(token)).with_state(desk.clone());
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let keys = json!({"keys": [{"kty": "RSA", "kid": "1", "n": encode(rsa.n().to_vec()), "e": encode(rsa.e().to_vec())}]});
+        let desk = Arc::new(Desk {
+            key: PKey::from_rsa(rsa).unwrap(),
+            issued: 0.into(),
+            is_down: false.into(),
+        });
+        let routes = Router::new()
+            .route("/keys", get(Json(keys)))
+            .route("/token", post(token))
+            .with_state(desk.clone());
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime
+            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         runtime.spawn(axum::serve(listener, routes).into_future());
-        Self { url, desk, _runtime: runtime }
+        Self {
+            url,
+            desk,
+            _runtime: runtime,
+        }
     }
 
     pub fn issued(&self) -> u64 {
@@ -56,17 +71,28 @@ impl Issuer {
     }
 }
 
-async fn token(State(desk): State<Arc<Desk>>, headers: HeaderMap, form: String) -> Result<Json<Value>, StatusCode> {
+async fn token(
+    State(desk): State<Arc<Desk>>,
+    headers: HeaderMap,
+    form: String,
+) -> Result<Json<Value>, StatusCode> {
     if desk.is_down.load(SeqCst) {
         return Err(StatusCode::SERVICE_UNAVAILABLE);
     }
     if headers["authorization"] != CLIENT || form != "grant_type=client_credentials&scope=kafka" {
         return Err(StatusCode::UNAUTHORIZED);
     }
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs();
     let claims = json!({"iss": "tests", "sub": "app", "aud": "kafka", "iat": now, "exp": now + 1 + LIFETIME_SECONDS});
-    let signed = [json!({"alg": "RS256", "kid": "1"}), claims].map(|part| encode(part.to_string())).join(".");
-    let signature = Signer::new(MessageDigest::sha256(), &desk.key).unwrap().sign_oneshot_to_vec(signed.as_bytes());
+    let signed = [json!({"alg": "RS256", "kid": "1"}), claims]
+        .map(|part| encode(part.to_string()))
+        .join(".");
+    let signature = Signer::new(MessageDigest::sha256(), &desk.key)
+        .unwrap()
+        .sign_oneshot_to_vec(signed.as_bytes());
     desk.issued.fetch_add(1, SeqCst);
     Ok(Json(
         json!({"access_token": format!("{signed}.{}", encode(signature.unwrap())), "expires_in": LIFETIME_SECONDS}),
@@ -75,5 +101,8 @@ async fn token(State(desk): State<Arc<Desk>>, headers: HeaderMap, form: String) 
 
 /// Base64 for URLs.
 fn encode(bytes: impl AsRef<[u8]>) -> String {
-    openssl::base64::encode_block(bytes.as_ref()).replace('+', "-").replace('/', "_").replace('=', "")
+    openssl::base64::encode_block(bytes.as_ref())
+        .replace('+', "-")
+        .replace('/', "_")
+        .replace('=', "")
 }

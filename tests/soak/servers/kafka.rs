@@ -43,13 +43,19 @@ impl Broker {
     /// the controller is a process of its own, and quick to notice.
     pub fn killable() -> Self {
         let mut cluster = Self::empty();
-        let Self { address, controller_address, .. } = &cluster;
+        let Self {
+            address,
+            controller_address,
+            ..
+        } = &cluster;
         let both = format!(
             "controller.quorum.voters=2@{controller_address}
              broker.session.timeout.ms=2000
              broker.heartbeat.interval.ms=300"
         );
-        let controller = format!("process.roles=controller\nnode.id=2\nlisteners=CONTROLLER://{controller_address}");
+        let controller = format!(
+            "process.roles=controller\nnode.id=2\nlisteners=CONTROLLER://{controller_address}"
+        );
         let broker = format!("process.roles=broker\nnode.id=1\nlisteners=PLAINTEXT://{address}");
         cluster.format("controller", &format!("{both}\n{controller}"), &[]);
         cluster.controller = Some(cluster.spawn("controller"));
@@ -65,9 +71,14 @@ impl Broker {
     }
 
     fn combined(mut self, listeners: &str, settings: &str, users: &[(&str, &str)]) -> Self {
-        let Self { address, controller_address, .. } = &self;
+        let Self {
+            address,
+            controller_address,
+            ..
+        } = &self;
         let settings = settings.replace("{address}", address);
-        let listeners = format!("PLAINTEXT://{address},CONTROLLER://{controller_address},{listeners}");
+        let listeners =
+            format!("PLAINTEXT://{address},CONTROLLER://{controller_address},{listeners}");
         let listeners = listeners.trim_end_matches(',');
         let settings = format!(
             "process.roles=broker,controller
@@ -83,23 +94,41 @@ impl Broker {
 
     /// [`Broker::with`], and it has the classes of `java/`.
     pub fn with_plug_ins(listeners: &str, settings: &str, java_option: Option<String>) -> Self {
-        Self { java_option, ..Self::empty() }.compile_plug_ins().combined(listeners, settings, &[])
+        Self {
+            java_option,
+            ..Self::empty()
+        }
+        .compile_plug_ins()
+        .combined(listeners, settings, &[])
     }
 
     /// Three brokers that each have a copy of every partition, and a controller.
     pub fn three() -> Self {
         let mut cluster = Self::empty();
         let voters = format!("controller.quorum.voters=9@{}", cluster.controller_address);
-        let controller =
-            format!("process.roles=controller\nnode.id=9\nlisteners=CONTROLLER://{}", cluster.controller_address);
+        let controller = format!(
+            "process.roles=controller\nnode.id=9\nlisteners=CONTROLLER://{}",
+            cluster.controller_address
+        );
         let copies = "default.replication.factor=3\noffsets.topic.replication.factor=3\ntransaction.state.log.replication.factor=3";
-        cluster.format("controller", &format!("{voters}\n{controller}\n{copies}"), &[]);
+        cluster.format(
+            "controller",
+            &format!("{voters}\n{controller}\n{copies}"),
+            &[],
+        );
         cluster.controller = Some(cluster.spawn("controller"));
         let addresses = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
         for (node, address) in addresses.iter().enumerate() {
-            let broker = format!("process.roles=broker\nnode.id={node}\nlisteners=PLAINTEXT://{address}");
-            cluster.format(&node.to_string(), &format!("{voters}\n{broker}\n{copies}"), &[]);
-            cluster.others.push(cluster.spawn(&node.to_string()).ready_when_it_says(STARTED));
+            let broker =
+                format!("process.roles=broker\nnode.id={node}\nlisteners=PLAINTEXT://{address}");
+            cluster.format(
+                &node.to_string(),
+                &format!("{voters}\n{broker}\n{copies}"),
+                &[],
+            );
+            cluster
+                .others
+                .push(cluster.spawn(&node.to_string()).ready_when_it_says(STARTED));
         }
         cluster.address = addresses.join(",");
         cluster
@@ -120,7 +149,8 @@ impl Broker {
             free_port()
         );
         self.format("second", &settings, &[]);
-        self.others.push(self.spawn("second").ready_when_it_says(STARTED));
+        self.others
+            .push(self.spawn("second").ready_when_it_says(STARTED));
     }
 
     /// A broker with a second listener, whose clients only ever come through the proxy.
@@ -132,12 +162,18 @@ impl Broker {
              transaction.abort.timed.out.transaction.cleanup.interval.ms=500",
             proxy.address
         );
-        (Self::with(&format!("PROXIED://{hidden}"), &settings, &[]), proxy)
+        (
+            Self::with(&format!("PROXIED://{hidden}"), &settings, &[]),
+            proxy,
+        )
     }
 
     /// This broker, with the shared PostgreSQL and registry.
     pub fn servers(&self) -> Servers {
-        Servers { kafka: self.address.clone(), ..Servers::from_env() }
+        Servers {
+            kafka: self.address.clone(),
+            ..Servers::from_env()
+        }
     }
 
     pub fn start(&mut self) {
@@ -170,10 +206,21 @@ impl Broker {
     }
 
     fn compile_plug_ins(self) -> Self {
-        let sources = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/soak/servers/java")).unwrap();
+        let sources = fs::read_dir(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/soak/servers/java"
+        ))
+        .unwrap();
         let mut command = Command::new("javac");
         command
-            .args(["-Xlint:all,-path", "-Werror", "-proc:none", "-cp", &CLASS_PATH, "-d"])
+            .args([
+                "-Xlint:all,-path",
+                "-Werror",
+                "-proc:none",
+                "-cp",
+                &CLASS_PATH,
+                "-d",
+            ])
             .arg(self.directory.path());
         run(command.args(sources.map(|source| source.unwrap().path())));
         self
@@ -182,11 +229,25 @@ impl Broker {
     fn format(&self, node: &str, settings: &str, users: &[(&str, &str)]) {
         let data = self.directory.path().join(node);
         let file = data.with_extension("properties");
-        fs::write(&file, format!("{SETTINGS}\nlog.dirs={}\n{settings}\n", data.display())).unwrap();
+        fs::write(
+            &file,
+            format!("{SETTINGS}\nlog.dirs={}\n{settings}\n", data.display()),
+        )
+        .unwrap();
         let mut command = self.java("kafka.tools.StorageTool");
-        command.args(["format", "--cluster-id", "c3RyYW5kbGluZS1zb2FrLg", "--config"]).arg(file);
+        command
+            .args([
+                "format",
+                "--cluster-id",
+                "c3RyYW5kbGluZS1zb2FrLg",
+                "--config",
+            ])
+            .arg(file);
         for (name, password) in users {
-            command.args(["--add-scram", &format!("SCRAM-SHA-512=[name={name},password={password}]")]);
+            command.args([
+                "--add-scram",
+                &format!("SCRAM-SHA-512=[name={name},password={password}]"),
+            ]);
         }
         run(&mut command);
     }
@@ -201,10 +262,22 @@ impl Broker {
     /// Tuned to start quickly, and to leave nothing behind when it is killed.
     fn java(&self, class: &str) -> Command {
         let mut command = Command::new("java");
-        command.args(["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
-        command.arg(format!("-Djava.io.tmpdir={}", self.directory.path().display()));
+        command.args([
+            "-Xmx512m",
+            "-XX:TieredStopAtLevel=1",
+            "-XX:+UseSerialGC",
+            "-XX:-UsePerfData",
+        ]);
+        command.arg(format!(
+            "-Djava.io.tmpdir={}",
+            self.directory.path().display()
+        ));
         command.args(&self.java_option);
-        command.args(["-cp", &format!("{}:{}", *CLASS_PATH, self.directory.path().display()), class]);
+        command.args([
+            "-cp",
+            &format!("{}:{}", *CLASS_PATH, self.directory.path().display()),
+            class,
+        ]);
         command
     }
 }

@@ -14,9 +14,15 @@ pub struct Realm {
 
 impl Realm {
     pub fn new() -> Self {
-        let mut realm = Self { server: None, directory: tempfile::tempdir().unwrap() };
-        let (address, database, stash) =
-            (format!("127.0.0.1:{}", free_port()), realm.path("principal"), realm.path("stash"));
+        let mut realm = Self {
+            server: None,
+            directory: tempfile::tempdir().unwrap(),
+        };
+        let (address, database, stash) = (
+            format!("127.0.0.1:{}", free_port()),
+            realm.path("principal"),
+            realm.path("stash"),
+        );
         let settings = format!(
             "[libdefaults]
              default_realm = TEST
@@ -35,8 +41,18 @@ impl Realm {
              [logging]
              kdc = STDERR"
         );
-        fs::write(realm.path("krb5.conf"), settings.lines().map(str::trim).collect::<Vec<_>>().join("\n")).unwrap();
-        run(realm.tool("kdb5_util").args(["create", "-s", "-P", "master"]));
+        fs::write(
+            realm.path("krb5.conf"),
+            settings
+                .lines()
+                .map(str::trim)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
+        .unwrap();
+        run(realm
+            .tool("kdb5_util")
+            .args(["create", "-s", "-P", "master"]));
         let mut server = realm.tool("krb5kdc");
         server.arg("-n");
         let server = Daemon::spawn(server, realm.path("log").as_ref(), libc::SIGKILL);
@@ -47,8 +63,12 @@ impl Realm {
     /// Adds a principal, and gives the file with its keys.
     pub fn keytab(&self, principal: &str) -> String {
         let keytab = self.path(&format!("{}.keytab", principal.replace('/', "-")));
-        run(self.tool("kadmin.local").args(["addprinc", "-randkey", principal]));
-        run(self.tool("kadmin.local").args(["ktadd", "-k", &keytab, principal]));
+        run(self
+            .tool("kadmin.local")
+            .args(["addprinc", "-randkey", principal]));
+        run(self
+            .tool("kadmin.local")
+            .args(["ktadd", "-k", &keytab, principal]));
         keytab
     }
 
@@ -58,7 +78,9 @@ impl Realm {
 
     fn tool(&self, name: &str) -> Command {
         let mut command = Command::new(format!("/usr/sbin/{name}"));
-        command.env("KRB5_CONFIG", self.path("krb5.conf")).env("KRB5_KDC_PROFILE", self.path("krb5.conf"));
+        command
+            .env("KRB5_CONFIG", self.path("krb5.conf"))
+            .env("KRB5_KDC_PROFILE", self.path("krb5.conf"));
         command
     }
 }

@@ -31,7 +31,9 @@ use crate::support::wait_long;
 /// Below the ephemeral range, so that no outgoing connection takes it while a server is down.
 pub fn free_port() -> u16 {
     let mut ports = std::iter::repeat_with(|| fastrand::u16(15_000..30_000));
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    ports
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }
 
 /// A path that `scripts/servers.sh` prints.
@@ -44,7 +46,8 @@ pub fn locate(what: &str) -> String {
 #[track_caller]
 pub fn run(command: &mut Command) -> String {
     let output = command.output().unwrap();
-    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    let [stdout, stderr] =
+        [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
     assert!(output.status.success(), "{command:?}: {stdout}{stderr}");
     stdout.into()
 }
@@ -64,7 +67,10 @@ pub struct Daemon {
 impl Daemon {
     pub fn spawn(mut command: Command, log: &Path, last_signal: i32) -> Self {
         let file = File::create(log).unwrap();
-        command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file);
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file);
         // SAFETY: `prctl` is a bare system call, and takes no pointers here.
         unsafe {
             command.pre_exec(move || {
@@ -72,7 +78,11 @@ impl Daemon {
                 Ok(())
             })
         };
-        Self { child: command.spawn().unwrap(), log: log.into(), last_signal }
+        Self {
+            child: command.spawn().unwrap(),
+            log: log.into(),
+            last_signal,
+        }
     }
 
     fn log(&self) -> String {

@@ -41,7 +41,10 @@ impl Home {
     fn command(&self, program: &Path) -> Command {
         let owner = self.0.path().metadata().unwrap();
         let mut command = Command::new(program);
-        command.current_dir(&self.0).uid(owner.uid()).gid(owner.gid());
+        command
+            .current_dir(&self.0)
+            .uid(owner.uid())
+            .gid(owner.gid());
         command
     }
 
@@ -63,7 +66,9 @@ impl Postgres {
     /// A new cluster, running.
     pub fn new() -> Self {
         let mut cluster = Self::empty();
-        run(cluster.tool("initdb").args("-A trust -U postgres -E UTF8 --no-locale --no-sync".split(' ')));
+        run(cluster
+            .tool("initdb")
+            .args("-A trust -U postgres -E UTF8 --no-locale --no-sync".split(' ')));
         cluster.configure(SETTINGS);
         cluster.start();
         cluster
@@ -72,7 +77,15 @@ impl Postgres {
     /// A base backup, not running yet.
     pub fn backup(&self) -> Self {
         let copy = Self::empty();
-        run(copy.tool("pg_basebackup").args(["-D", "data", "-c", "fast", "--no-sync", "-d", &self.url()]));
+        run(copy.tool("pg_basebackup").args([
+            "-D",
+            "data",
+            "-c",
+            "fast",
+            "--no-sync",
+            "-d",
+            &self.url(),
+        ]));
         copy
     }
 
@@ -88,8 +101,12 @@ impl Postgres {
     /// A new cluster with a dump of this one, running.
     pub fn dump_and_restore(&self) -> Self {
         let copy = Self::new();
-        run(copy.tool("pg_dumpall").args(["-f", "dump.sql", "--no-sync", "-d", &self.url()]));
-        run(copy.tool("psql").args(["-X", "-f", "dump.sql", "-d", &copy.url()]));
+        run(copy
+            .tool("pg_dumpall")
+            .args(["-f", "dump.sql", "--no-sync", "-d", &self.url()]));
+        run(copy
+            .tool("psql")
+            .args(["-X", "-f", "dump.sql", "-d", &copy.url()]));
         copy
     }
 
@@ -112,7 +129,10 @@ impl Postgres {
 
     /// This cluster, with the shared Kafka and registry.
     pub fn servers(&self) -> Servers {
-        Servers { postgres: self.url(), ..Servers::from_env() }
+        Servers {
+            postgres: self.url(),
+            ..Servers::from_env()
+        }
     }
 
     /// The superuser's connection to `database`.
@@ -123,7 +143,10 @@ impl Postgres {
     /// Adds settings, for the next start.
     pub fn configure(&self, settings: &str) {
         let earlier = fs::read_to_string(self.home.path("data/postgresql.conf")).unwrap();
-        self.write("postgresql.conf", format!("{earlier}\n{settings}\n").as_bytes());
+        self.write(
+            "postgresql.conf",
+            format!("{earlier}\n{settings}\n").as_bytes(),
+        );
     }
 
     /// Writes a file of the data directory.
@@ -157,14 +180,23 @@ impl Postgres {
         let postmaster = server.child.id();
         // Stopped, it neither starts nor reaps children, so their ids stay theirs.
         signal(postmaster, libc::SIGSTOP);
-        let states =
-            |selection: &str| run(Command::new("ps").args(["-o", "pid=,state=", selection, &postmaster.to_string()]));
-        wait_until("the postmaster stands still", || states("--pid").contains('T'));
+        let states = |selection: &str| {
+            run(Command::new("ps").args(["-o", "pid=,state=", selection, &postmaster.to_string()]))
+        };
+        wait_until("the postmaster stands still", || {
+            states("--pid").contains('T')
+        });
         wait_until("its children are dead", || {
             let children = states("--ppid");
-            let living: Vec<_> = children.lines().filter(|child| !child.ends_with('Z')).collect();
+            let living: Vec<_> = children
+                .lines()
+                .filter(|child| !child.ends_with('Z'))
+                .collect();
             for child in &living {
-                signal(child.split_whitespace().next().unwrap().parse().unwrap(), libc::SIGKILL);
+                signal(
+                    child.split_whitespace().next().unwrap().parse().unwrap(),
+                    libc::SIGKILL,
+                );
             }
             living.is_empty()
         });
@@ -176,7 +208,10 @@ impl Postgres {
     pub fn crash_after(&self, work: impl FnOnce()) {
         let mut client = self.connect("postgres");
         client.batch_execute("CHECKPOINT").unwrap();
-        let writer = client.query_one("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'", &[]);
+        let writer = client.query_one(
+            "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'",
+            &[],
+        );
         let writer = writer.unwrap().get::<_, i32>(0) as u32;
         let starts = || self.server.as_ref().unwrap().log().matches(READY).count();
         let earlier = starts();
@@ -188,13 +223,18 @@ impl Postgres {
 
     /// Uses up transaction ids until the next one is `next` or later.
     pub fn count_up_to(&self, next: u64) {
-        let burn = format!("DO $$ BEGIN WHILE pg_current_xact_id() < '{}' LOOP COMMIT; END LOOP; END $$", next - 1);
+        let burn = format!(
+            "DO $$ BEGIN WHILE pg_current_xact_id() < '{}' LOOP COMMIT; END LOOP; END $$",
+            next - 1
+        );
         self.connect("postgres").batch_execute(&burn).unwrap();
     }
 
     /// The id, with its epoch, after that of the latest transaction to end.
     pub fn next_transaction(&self) -> u64 {
-        let row = self.connect("postgres").query_one("SELECT pg_snapshot_xmax(pg_current_snapshot())::text", &[]);
+        let row = self
+            .connect("postgres")
+            .query_one("SELECT pg_snapshot_xmax(pg_current_snapshot())::text", &[]);
         row.unwrap().get::<_, &str>(0).parse().unwrap()
     }
 
@@ -203,22 +243,38 @@ impl Postgres {
         const IDS_A_SEGMENT: u32 = 1 << 20;
         self.freeze();
         self.stop();
-        run(self.tool("pg_resetwal").args(["-x", &next.to_string(), "data"]));
-        self.write(&format!("pg_xact/{:04X}", next / IDS_A_SEGMENT), &vec![0; IDS_A_SEGMENT as usize / 4]);
+        run(self
+            .tool("pg_resetwal")
+            .args(["-x", &next.to_string(), "data"]));
+        self.write(
+            &format!("pg_xact/{:04X}", next / IDS_A_SEGMENT),
+            &vec![0; IDS_A_SEGMENT as usize / 4],
+        );
         self.start();
         self.freeze();
     }
 
     fn freeze(&self) {
         let mut client = self.connect("postgres");
-        client.batch_execute("ALTER DATABASE template0 ALLOW_CONNECTIONS true").unwrap();
-        for row in client.query("SELECT datname FROM pg_database", &[]).unwrap() {
-            self.connect(row.get(0)).batch_execute("VACUUM FREEZE").unwrap();
+        client
+            .batch_execute("ALTER DATABASE template0 ALLOW_CONNECTIONS true")
+            .unwrap();
+        for row in client
+            .query("SELECT datname FROM pg_database", &[])
+            .unwrap()
+        {
+            self.connect(row.get(0))
+                .batch_execute("VACUUM FREEZE")
+                .unwrap();
         }
     }
 
     fn empty() -> Self {
-        Self { server: None, home: Home::new(), port: free_port() }
+        Self {
+            server: None,
+            home: Home::new(),
+            port: free_port(),
+        }
     }
 
     fn tool(&self, name: &str) -> Command {
@@ -256,7 +312,10 @@ impl PgBouncer {
             "auth_file = users.txt\n",
         ];
         home.write("pgbouncer.ini", settings.join("\n").as_bytes());
-        home.write("users.txt", rig.expand("\"{name}\" \"{name}\"\n").as_bytes());
+        home.write(
+            "users.txt",
+            rig.expand("\"{name}\" \"{name}\"\n").as_bytes(),
+        );
         let mut command = home.command(locate("pgbouncer").as_ref());
         command.arg("pgbouncer.ini");
         let server = Daemon::spawn(command, &home.path("pgbouncer.log"), libc::SIGKILL);

@@ -27,16 +27,29 @@ struct Network {
 impl Proxy {
     pub fn to(server: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { address: listener.local_addr().unwrap().to_string(), network: Arc::default() };
+        let proxy = Self {
+            address: listener.local_addr().unwrap().to_string(),
+            network: Arc::default(),
+        };
         let (network, server) = (proxy.network.clone(), server.to_owned());
         thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !network.closed.load(SeqCst)) {
+            for client in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !network.closed.load(SeqCst))
+            {
                 let era = network.era.load(SeqCst);
                 if era % 2 == 1 {
                     network.lost.lock().unwrap().push(client);
                 } else if let Ok(server) = TcpStream::connect(&server) {
-                    for (from, to, is_upload) in [(&client, &server, true), (&server, &client, false)] {
-                        let (network, from, to) = (network.clone(), from.try_clone().unwrap(), to.try_clone().unwrap());
+                    for (from, to, is_upload) in
+                        [(&client, &server, true), (&server, &client, false)]
+                    {
+                        let (network, from, to) = (
+                            network.clone(),
+                            from.try_clone().unwrap(),
+                            to.try_clone().unwrap(),
+                        );
                         thread::spawn(move || network.relay(from, to, era, is_upload));
                     }
                 }
@@ -47,7 +60,11 @@ impl Proxy {
 
     /// Nothing passes, and nothing is closed. Connections are still accepted.
     pub fn fall_silent(&self) {
-        assert_eq!(self.network.era.fetch_add(1, SeqCst) % 2, 0, "already silent");
+        assert_eq!(
+            self.network.era.fetch_add(1, SeqCst) % 2,
+            0,
+            "already silent"
+        );
     }
 
     /// New connections work. The old ones stay silent, as behind a firewall that has forgotten them.
@@ -80,8 +97,11 @@ impl Network {
             }
             if is_upload {
                 self.uploaded.fetch_add(length as u64, SeqCst);
-                let nanos = (length as u64 * 1_000_000_000).checked_div(self.bytes_a_second.load(SeqCst));
-                thread::sleep(Duration::from_nanos(nanos.unwrap_or(0)).saturating_sub(arrived.elapsed()));
+                let nanos =
+                    (length as u64 * 1_000_000_000).checked_div(self.bytes_a_second.load(SeqCst));
+                thread::sleep(
+                    Duration::from_nanos(nanos.unwrap_or(0)).saturating_sub(arrived.elapsed()),
+                );
             }
         }
     }

@@ -27,7 +27,16 @@ impl Authority {
     /// The files of a new certificate and of its key. `names` is as in `DNS:a,IP:b`.
     pub fn issue(&self, subject: &str, names: &str) -> (String, String) {
         let names = format!("subjectAltName={names}");
-        let signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", &names, "-addext", "basicConstraints=CA:FALSE"];
+        let signed = [
+            "-CA",
+            "ca.crt",
+            "-CAkey",
+            "ca.key",
+            "-addext",
+            &names,
+            "-addext",
+            "basicConstraints=CA:FALSE",
+        ];
         self.request(subject, &signed)
     }
 
@@ -35,15 +44,31 @@ impl Authority {
     pub fn bundle(&self, subject: &str, names: &str) -> String {
         let (certificate, key) = self.issue(subject, names);
         let bundle = self.path(&format!("{subject}.pem"));
-        fs::write(&bundle, [key, certificate].map(|file| fs::read(file).unwrap()).concat()).unwrap();
+        fs::write(
+            &bundle,
+            [key, certificate]
+                .map(|file| fs::read(file).unwrap())
+                .concat(),
+        )
+        .unwrap();
         bundle
     }
 
     fn request(&self, subject: &str, options: &[&str]) -> (String, String) {
         let [certificate, key] = ["crt", "key"].map(|kind| self.path(&format!("{subject}.{kind}")));
         let mut openssl = Command::new("openssl");
-        openssl.current_dir(&self.0).args("req -x509 -newkey rsa:2048 -nodes".split(' ')).args(options);
-        run(openssl.args(["-subj", &format!("/CN={subject}"), "-out", &certificate, "-keyout", &key]));
+        openssl
+            .current_dir(&self.0)
+            .args("req -x509 -newkey rsa:2048 -nodes".split(' '))
+            .args(options);
+        run(openssl.args([
+            "-subj",
+            &format!("/CN={subject}"),
+            "-out",
+            &certificate,
+            "-keyout",
+            &key,
+        ]));
         (certificate, key)
     }
 
@@ -64,10 +89,20 @@ impl Gateway {
 
     /// It also demands a client certificate of the authority.
     pub fn mutual(registry: &str, authority: &Authority, accepted: [&'static str; 2]) -> Self {
-        Self::start(registry, authority, accepted, SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT)
+        Self::start(
+            registry,
+            authority,
+            accepted,
+            SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT,
+        )
     }
 
-    fn start(registry: &str, authority: &Authority, accepted: [&'static str; 2], clients: SslVerifyMode) -> Self {
+    fn start(
+        registry: &str,
+        authority: &Authority,
+        accepted: [&'static str; 2],
+        clients: SslVerifyMode,
+    ) -> Self {
         let (certificate, key) = authority.issue("registry", "IP:127.0.0.1");
         let mut tls = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
         tls.set_certificate_chain_file(certificate).unwrap();
@@ -76,9 +111,17 @@ impl Gateway {
         tls.set_verify(clients);
         let (tls, registry) = (tls.build(), reqwest::Url::parse(registry).unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("https://{}{}", listener.local_addr().unwrap(), registry.path());
+        let url = format!(
+            "https://{}{}",
+            listener.local_addr().unwrap(),
+            registry.path()
+        );
         thread::spawn(move || {
-            for client in listener.incoming().flatten().filter_map(|socket| tls.accept(socket).ok()) {
+            for client in listener
+                .incoming()
+                .flatten()
+                .filter_map(|socket| tls.accept(socket).ok())
+            {
                 // A client that goes away is its own test's concern.
                 let _ = answer(client, registry.authority(), &accepted);
             }
@@ -89,17 +132,29 @@ impl Gateway {
 
 fn answer(client: impl Read + Write, registry: &str, accepted: &[&str]) -> io::Result<()> {
     let mut client = BufReader::new(client);
-    let head = (&mut client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let head = (&mut client)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty());
     let head: Vec<_> = head.collect();
-    let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+    let header = |name: &str| {
+        head.iter()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    };
     let mut body = vec![0; header("content-length").map_or(0, |length| length.parse().unwrap())];
     client.read_exact(&mut body)?;
     if !header("authorization").is_some_and(|given| accepted.contains(&given)) {
-        return client
-            .get_mut()
-            .write_all(b"HTTP/1.1 401 Unauthorized\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
+        return client.get_mut().write_all(
+            b"HTTP/1.1 401 Unauthorized\r\ncontent-length: 0\r\nconnection: close\r\n\r\n",
+        );
     }
     let mut server = TcpStream::connect(registry)?;
-    server.write_all(&[(head.join("\r\n") + "\r\nconnection: close\r\n\r\n").as_bytes(), &body].concat())?;
+    server.write_all(
+        &[
+            (head.join("\r\n") + "\r\nconnection: close\r\n\r\n").as_bytes(),
+            &body,
+        ]
+        .concat(),
+    )?;
     io::copy(&mut server, client.get_mut()).map(drop)
 }

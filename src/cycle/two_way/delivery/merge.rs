@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::change::RowChange;
 use crate::config::{ConflictRule, Direction, Side};
 use crate::cycle::two_way::conflict::{Conflict, Contested};
-use crate::delta::merge::{Rule, Versions, Write};
+use crate::delta::merge::{Merged, Rule, Versions};
 use crate::error::Result;
 use crate::plan::{Plan, Table};
 use crate::target::queue::Answer;
@@ -22,7 +22,7 @@ pub(crate) struct Merger<'a> {
 
 /// What is to become of one change.
 pub(crate) struct Decision {
-    pub(crate) write: Write,
+    pub(crate) write: Merged,
     pub(crate) conflict: Option<Conflict>,
     /// The receiver's row, if the write gives it another key that is published alike.
     pub(super) replaces: Option<Vec<u8>>,
@@ -74,7 +74,7 @@ impl<'a> Merger<'a> {
         changes: &[&RowChange],
     ) -> Result<ForEach<Decision>> {
         let is_create = |change: &&RowChange| change.before.is_none() && !change.is_delete();
-        let is_update = |decision: &Decision| matches!(decision.write, Write::Update(_));
+        let is_update = |decision: &Decision| matches!(decision.write, Merged::Update(_));
         if changes.iter().all(is_create) {
             let decisions = self.decide(changes, Locking::None)?;
             if !decisions.iter().flatten().any(is_update) {
@@ -98,7 +98,7 @@ impl<'a> Merger<'a> {
         let conflict = clash.map(|clash| contested.decided(clash));
         let layout = &self.mappings[change.table].row;
         let replaces = held.filter(
-            |held| matches!(&write, Write::Update(image) if layout.is_rekeyed(held, image)),
+            |held| matches!(&write, Merged::Update(image) if layout.is_rekeyed(held, image)),
         );
         Ok(Decision {
             write,

@@ -10,7 +10,7 @@ use super::change::RowChange;
 use super::merge::{Decision, Locking, Merger};
 use crate::cycle::two_way::conflict::Conflict;
 use crate::cycle::two_way::journal::{Journal, Note};
-use crate::delta::merge::{Clash, ClashKind, Write};
+use crate::delta::merge::{Clash, ClashKind, Merged};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::event::key;
@@ -103,10 +103,10 @@ impl<'a> Receiver<'a> {
         for ((change, decision), key) in changes.iter().zip(decisions).zip(&mut keys) {
             // Deletes free unique values, so they go first.
             let (rank, op, image) = match &decision.write {
-                Write::Nothing => continue,
-                Write::Delete => (0, Op::Delete, change.image()),
-                Write::Update(image) => (1, Op::Update, &image[..]),
-                Write::Create(image) => (2, Op::Create, &image[..]),
+                Merged::Nothing => continue,
+                Merged::Delete => (0, Op::Delete, change.image()),
+                Merged::Update(image) => (1, Op::Update, &image[..]),
+                Merged::Create(image) => (2, Op::Create, &image[..]),
             };
             let mapping = &self.merger.mappings[change.table];
             key::to_avro(key, &mapping.key, &change.key);

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::pair::{COLUMNS, HEADER, Key, Row, STAMP, Tables, has_all_headers};
 use crate::config::{Side, TableName};
-use crate::cycle::simulation::source::{Visibility, index};
-use crate::cycle::simulation::{Shared, catalog};
 use crate::error::{Kind, Result};
 use crate::event::avro;
 use crate::event::envelope::Op;
 use crate::plan::catalog::{Catalog, ForeignKey, Relation};
 use crate::plan::{Table, TableEntry};
+use crate::simulation::source::{Visibility, index};
+use crate::simulation::{Shared, catalog};
 use crate::source::{
     self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, Question, Read, Rows, Snapshot,
     SnapshotInfo, Source, Stamp,

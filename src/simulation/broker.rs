@@ -10,7 +10,7 @@ use crate::checkpoint::RequestRecord;
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::wire::header;
-use crate::kafka::log::{Log, Record, Registry, Span, TopicInfo, Topics, Visit, Written};
+use crate::kafka::log::{EndOffsets, Log, OnRecord, Record, Registry, Span, TopicInfo, Topics};
 use crate::kafka::topics::TopicSpec;
 
 #[derive(Debug, Clone, Default)]
@@ -45,7 +45,7 @@ impl Broker {
         &mut self.topics.get_mut(topic).expect("the topic was provided")[partition as usize]
     }
 
-    fn written(&self) -> Written {
+    fn written(&self) -> EndOffsets {
         let end = |it: &Stored| ((it.topic.clone(), it.partition), it.offset as i64 + 1);
         self.open.iter().map(end).collect()
     }
@@ -147,7 +147,7 @@ impl Topics for Client {
         Ok(found)
     }
 
-    fn read(&mut self, spans: &[Span], visit: Visit) -> Result<()> {
+    fn read(&mut self, spans: &[Span], visit: OnRecord) -> Result<()> {
         for span in spans {
             let offsets = span.offsets.start as usize..span.offsets.end as usize;
             let mut broker = self.call(Kind::Kafka)?;
@@ -215,7 +215,7 @@ impl Log for Client {
         false
     }
 
-    fn flush(&mut self) -> Result<Written> {
+    fn flush(&mut self) -> Result<EndOffsets> {
         Ok(self.as_owner()?.written())
     }
 

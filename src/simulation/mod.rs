@@ -27,11 +27,11 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::Outcome;
-use super::context::{Context, Logged};
-use super::driver::connector::Connector;
 use crate::checkpoint::{Request, RequestRecord};
 use crate::config::{Config, TableName};
+use crate::cycle::Outcome;
+use crate::cycle::context::{Context, Logged};
+use crate::cycle::driver::connector::Connector;
 use crate::error::{Kind, Result};
 use crate::kafka::topics::Names;
 use crate::mirror::StateDir;
