@@ -14,7 +14,7 @@ use super::sink::Sink;
 use crate::error::{Kind, Result};
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::queue::{Answer, Blockers, Item, Queue, Sent, Waiting, Writer};
+use crate::target::queue::{Answer, Blockers, QueueItem, Queue, Taken, Waiting, Writer};
 use crate::target::{Refusal, RefusalKind, TableMapping};
 
 const BATCH_BYTES: usize = 8 << 20;
@@ -159,7 +159,7 @@ impl Batcher {
 
     fn send(&mut self, sink: &mut dyn Sink, mut batch: Vec<Mutation>) -> Result<()> {
         let writer = &mut StopAtRefusal(sink);
-        while let Sent::Full(untried) = self.queue.send(writer, batch)? {
+        while let Taken::Full(untried) = self.queue.send(writer, batch)? {
             self.queue.retry(writer)?;
             // Without much room, the next few writes would have all that wait tried again.
             if self.queue.is_half_full() {

@@ -1,8 +1,8 @@
 //! Gives tables their whole contents, where their events do not serve. Each load commits alone.
 
-use super::feed::{Folded, Wanted};
+use super::feed::{Folded, IsWanted};
 use super::published::table_names;
-use super::subscriber::{Counts, Subscriber};
+use super::subscriber::{CountsByTable, Subscriber};
 use crate::error::{Result, some_of};
 use crate::observe::Phase;
 use crate::target::Contents;
@@ -33,7 +33,7 @@ impl Subscriber<'_> {
         let position = self.position.clone();
         let folded = self.load_in_place(&|table| position.follows(table), false)?;
         self.position.left_out = folded.left_out.take();
-        self.commit(0, Counts::new())
+        self.commit(0, CountsByTable::new())
     }
 
     /// The tables that were never written come first, and keep the rows that are not ours.
@@ -56,7 +56,7 @@ impl Subscriber<'_> {
     }
 
     /// Loads the rows as of the sink's own position, so that no event is stepped over.
-    fn load_in_place(&mut self, is_wanted: Wanted, prunes: bool) -> Result<Folded> {
+    fn load_in_place(&mut self, is_wanted: IsWanted, prunes: bool) -> Result<Folded> {
         self.feed.read_checkpoint()?;
         let mut next = self.position.clone();
         next.begin_version(next.read_at);

@@ -9,8 +9,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::feed::FeedEvent;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::queue::{Blockers, Item};
-use crate::target::{Row, TableMapping};
+use crate::target::queue::{Blockers, QueueItem};
+use crate::target::{EventRow, TableMapping};
 
 pub(crate) struct Mutation {
     pub(super) mapping: Rc<TableMapping>,
@@ -65,9 +65,9 @@ impl Mutation {
     }
 
     #[inline]
-    pub(super) fn row(&self) -> Row<'_> {
+    pub(super) fn row(&self) -> EventRow<'_> {
         let (key, image) = self.bytes.split_at(self.key_length);
-        Row {
+        EventRow {
             key,
             image,
             replaces: self.replaces().map(|delete| delete.row().image),
@@ -93,7 +93,7 @@ impl Mutation {
     }
 }
 
-impl Item for Mutation {
+impl QueueItem for Mutation {
     fn bytes(&self) -> usize {
         size_of::<Self>() + self.bytes.len() + self.replaces().map_or(0, Self::bytes)
     }

@@ -46,7 +46,7 @@ pub(crate) struct Applied {
 }
 
 /// By the place of a table mapping: its creates, updates and deletes.
-pub(super) type Counts = BTreeMap<usize, [u64; 3]>;
+pub(super) type CountsByTable = BTreeMap<usize, [u64; 3]>;
 
 pub(super) struct Subscriber<'a> {
     pub(super) feed: Feed,
@@ -153,7 +153,7 @@ impl<'a> Subscriber<'a> {
             }
             self.begin()?;
             self.position.choose(&choice, &published);
-            self.commit(0, Counts::new())?;
+            self.commit(0, CountsByTable::new())?;
         }
         self.applied.has_chosen = true;
         Ok(())
@@ -167,7 +167,7 @@ impl<'a> Subscriber<'a> {
         let marks_rows = self.position.choice.soft_delete.is_some();
         let mut batcher = Batcher::new(marks_rows || self.sink.splits_key_changes());
         let mut open_cycles = 0;
-        let mut counts = Counts::new();
+        let mut counts = CountsByTable::new();
         let follows = |table: &TableMapping| self.position.follows(&table.source);
         let is_followed: Vec<_> = self.feed.mappings.iter().map(follows).collect();
         for cycle in cycles {
@@ -219,7 +219,7 @@ impl<'a> Subscriber<'a> {
         self.sink.begin(&self.position, &self.feed.destinations())
     }
 
-    pub(super) fn commit(&mut self, cycles: u64, counts: Counts) -> Result<()> {
+    pub(super) fn commit(&mut self, cycles: u64, counts: CountsByTable) -> Result<()> {
         let tables = self.feed.mappings.at(counts.keys());
         failpoint::pass("before-commit");
         self.sink.advance(&self.position, &tables)?;

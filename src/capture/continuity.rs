@@ -15,7 +15,7 @@ const CATCHING_UP: &str = "so its older rows would undo newer ones; waiting for 
                            publishes that";
 
 #[derive(Debug, PartialEq, Eq)]
-enum Verdict {
+enum ServerChange {
     Same,
     /// The server may be read, but the marks do not hold.
     Changed(&'static str),
@@ -35,14 +35,14 @@ pub(crate) fn check(
     // A two-way connector's ledger judges every server that it can write to.
     let has_ledger = config.peer.is_some() && !snapshot.standby;
     let cause = match judge(last, snapshot) {
-        Verdict::Same => return Ok(None),
-        Verdict::Changed(change) => return Ok(Some(change)),
+        ServerChange::Same => return Ok(None),
+        ServerChange::Changed(change) => return Ok(Some(change)),
         _ if has_ledger || checkpoint.trusted().is_some() => return Ok(Some(ANOTHER_CLUSTER)),
-        Verdict::Behind if snapshot.standby => {
+        ServerChange::Behind if snapshot.standby => {
             format!("the standby is behind what has been published, {CATCHING_UP}")
         }
-        Verdict::Behind => format!("the server is behind what has been published, {CATCHING_UP}"),
-        Verdict::Unproven => format!(
+        ServerChange::Behind => format!("the server is behind what has been published, {CATCHING_UP}"),
+        ServerChange::Unproven => format!(
             "this is another server ({}) than the last cycle read ({}), and nothing shows that \
              it has all that was published, so cycles wait; go back to that one, \
              or see that this one is current and run `strandline trust source`. \
@@ -55,26 +55,26 @@ pub(crate) fn check(
 
 const ANOTHER_CLUSTER: &str = "this is another cluster or server than the last cycle read";
 
-fn judge(last: &ServerState, snapshot: &SnapshotInfo) -> Verdict {
+fn judge(last: &ServerState, snapshot: &SnapshotInfo) -> ServerChange {
     if last.cluster.is_empty() {
-        return Verdict::Same;
+        return ServerChange::Same;
     }
     if last.cluster != snapshot.cluster {
         return match snapshot.timeline.succession(&last.progress) {
-            Continuity::Unbroken => Verdict::Changed(ANOTHER_CLUSTER),
-            Continuity::Behind | Continuity::WentBack => Verdict::Behind,
-            Continuity::PerhapsBehind => Verdict::Unproven,
+            Continuity::Unbroken => ServerChange::Changed(ANOTHER_CLUSTER),
+            Continuity::Behind | Continuity::WentBack => ServerChange::Behind,
+            Continuity::PerhapsBehind => ServerChange::Unproven,
         };
     }
     let has_restarted = last.incarnation != snapshot.incarnation;
     match snapshot.timeline.continuity(&last.progress) {
-        Continuity::Unbroken | Continuity::PerhapsBehind if !has_restarted => Verdict::Same,
+        Continuity::Unbroken | Continuity::PerhapsBehind if !has_restarted => ServerChange::Same,
         Continuity::Unbroken => {
-            Verdict::Changed("the server has restarted, failed over or been restored")
+            ServerChange::Changed("the server has restarted, failed over or been restored")
         }
-        Continuity::Behind | Continuity::PerhapsBehind => Verdict::Behind,
+        Continuity::Behind | Continuity::PerhapsBehind => ServerChange::Behind,
         Continuity::WentBack => {
-            Verdict::Changed("the transaction counter went back, as after restoring a backup")
+            ServerChange::Changed("the transaction counter went back, as after restoring a backup")
         }
     }
 }

@@ -84,7 +84,7 @@ pub(crate) trait Method {
 /// The one place that turns a method's settings into its behaviour.
 pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
     match &settings.method {
-        config::Method::Snapshot => Box::new(snapshot::Snapshot),
+        config::Method::Snapshot => Box::new(snapshot::SnapshotMethod),
         config::Method::SkipQuiet { sweep } => Box::new(quiet::SkipQuiet { sweep }),
         config::Method::Timestamp {
             modified,
@@ -99,7 +99,7 @@ pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
             timezone,
             sweep,
         }),
-        config::Method::Tracker { sweep } => Box::new(tracker::Tracker { sweep }),
+        config::Method::Tracker { sweep } => Box::new(tracker::TrackerMethod { sweep }),
         config::Method::Flag {
             column,
             pending,
@@ -111,7 +111,7 @@ pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
             done,
             sweep,
         }),
-        config::Method::Outbox { order_by } => Box::new(outbox::Outbox { order_by }),
+        config::Method::Outbox { order_by } => Box::new(outbox::OutboxMethod { order_by }),
     }
 }
 

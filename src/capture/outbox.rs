@@ -21,11 +21,11 @@ pub(crate) const MAX_ROWS: usize = 5000;
 /// The same bound in bytes, for long ids.
 pub(crate) const MAX_ID_BYTES: usize = 400_000;
 
-pub(super) struct Outbox<'a> {
+pub(super) struct OutboxMethod<'a> {
     pub(super) order_by: &'a str,
 }
 
-impl Outbox<'_> {
+impl OutboxMethod<'_> {
     fn oldest(&self, count: usize) -> Rows {
         Rows::Oldest {
             column: self.order_by.to_owned(),
@@ -34,7 +34,7 @@ impl Outbox<'_> {
     }
 }
 
-impl Method for Outbox<'_> {
+impl Method for OutboxMethod<'_> {
     fn needs(&self) -> Needs {
         Needs {
             writes: true,
@@ -63,14 +63,14 @@ impl Method for Outbox<'_> {
 }
 
 /// What the checkpoint says has been published.
-pub(crate) struct History<'a> {
+pub(crate) struct OutboxHistory<'a> {
     pub(crate) outbox: &'a Table,
     pub(crate) state: &'a OutboxState,
     pub(crate) server: &'a ServerState,
     pub(crate) snapshot: &'a SnapshotInfo,
 }
 
-impl History<'_> {
+impl OutboxHistory<'_> {
     /// Whether a row in the outbox now is the one that was published, and no other with its id.
     pub(crate) fn holds(&self, id: &str, present: Version) -> bool {
         let is_copied = || self.snapshot.timeline.altered(present.writer, self.outbox);

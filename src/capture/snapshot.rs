@@ -6,9 +6,9 @@ use crate::plan::Table;
 use crate::plan::needs::Needs;
 use crate::source::SnapshotInfo;
 
-pub(super) struct Snapshot;
+pub(super) struct SnapshotMethod;
 
-impl Method for Snapshot {
+impl Method for SnapshotMethod {
     fn needs(&self) -> Needs {
         Needs::default()
     }

@@ -11,7 +11,7 @@ use crate::plan::needs::Needs;
 use crate::plan::{Table, dialect};
 use crate::source::{Acknowledgement, Rows, SnapshotInfo};
 
-pub(super) struct Tracker<'a> {
+pub(super) struct TrackerMethod<'a> {
     pub(super) sweep: &'a Sweep,
 }
 
@@ -19,7 +19,7 @@ fn tracker_is(table: &Table, test: fn(&dialect::Tracker) -> bool) -> bool {
     table.source.tracker.as_ref().is_some_and(test)
 }
 
-impl Method for Tracker<'_> {
+impl Method for TrackerMethod<'_> {
     fn needs(&self) -> Needs {
         Needs {
             writes: true,

@@ -19,13 +19,13 @@ pub(crate) struct Version {
 }
 
 /// By id. A record without `versions` gives `None`.
-pub(crate) type Sent = BTreeMap<String, Option<Version>>;
+pub(crate) type SentVersions = BTreeMap<String, Option<Version>>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub(crate) struct OutboxState {
     /// Published rows that may still be in the outbox.
-    pub(crate) sent: Sent,
+    pub(crate) sent: SentVersions,
     /// The cluster that their versions come from.
     pub(crate) cluster: String,
     /// The last read that left no row behind.

@@ -60,7 +60,7 @@ pub(crate) struct TableState {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) relation: Option<RelationId>,
     #[serde(rename = "fate", default, skip_serializing_if = "is_default")]
-    pub(crate) fate: Option<Disposition>,
+    pub(crate) disposition: Option<Disposition>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) load: Option<Load>,
     /// The labels of the other tables that it refers to, for subscribers that choose among them.
@@ -77,7 +77,7 @@ impl TableState {
     pub(crate) fn has_left(&self) -> bool {
         self.retired
             || self
-                .fate
+                .disposition
                 .as_ref()
                 .is_some_and(|disposition| disposition.has_left)
     }

@@ -20,7 +20,7 @@ use crate::error::{Error, Kind, Result};
 const MAX_MIB: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
+pub(super) enum ReadFor {
     Publish,
     Subscribe,
 }
@@ -46,7 +46,7 @@ impl<'a> Loader<'a> {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
-    pub(super) fn load(&self, purpose: Purpose) -> Result<Config> {
+    pub(super) fn load(&self, purpose: ReadFor) -> Result<Config> {
         let limit = MAX_MIB << 20;
         let mut bytes = Vec::new();
         let file = std::fs::File::open(self.path);
@@ -71,7 +71,7 @@ impl<'a> Loader<'a> {
         Err(self.refusal(None, cause))
     }
 
-    pub(super) fn parse(&self, text: &str, purpose: Purpose) -> Result<Config> {
+    pub(super) fn parse(&self, text: &str, purpose: ReadFor) -> Result<Config> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let root = DeTable::parse(&text).map_err(|cause| self.syntax_error(&text, &cause))?;
         let root = DeValue::Table(root.into_inner());
@@ -79,14 +79,14 @@ impl<'a> Loader<'a> {
         config.map_err(|problem| self.locate(&problem, &text, &root))
     }
 
-    fn interpret(&self, root: &DeValue, purpose: Purpose) -> Result<Config, Problem> {
+    fn interpret(&self, root: &DeValue, purpose: ReadFor) -> Result<Config, Problem> {
         let tree = match purpose {
-            Purpose::Publish => self.convert(root)?,
-            Purpose::Subscribe => self.convert_for_subscriber(root)?,
+            ReadFor::Publish => self.convert(root)?,
+            ReadFor::Subscribe => self.convert_for_subscriber(root)?,
         };
         let mut config = decode::<ConfigFile>(&tree)?.into_config(self)?;
         config.has_source = root.get("source").is_some();
-        if purpose == Purpose::Publish {
+        if purpose == ReadFor::Publish {
             SectionRules::new(&config).check_file()?;
         }
         Ok(config)

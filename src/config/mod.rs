@@ -39,7 +39,7 @@ use serde_json::{Value, json};
 use crate::error::{Kind, Result};
 use error::Problem;
 pub(crate) use error::nearest;
-use load::{Loader, Purpose};
+use load::{Loader, ReadFor};
 pub(crate) use names::{ColumnName, TableName, TablePattern, ident};
 use properties::PropertyCheck;
 use rules::SectionRules;
@@ -230,19 +230,19 @@ impl StreamConfig {
 impl Config {
     /// Reads and checks the file at `path`.
     pub(crate) fn load(path: &Path, check_property: PropertyCheck) -> Result<Self> {
-        Loader::new(path, check_property).load(Purpose::Publish)
+        Loader::new(path, check_property).load(ReadFor::Publish)
     }
 
     /// For a command that never asks the source. What only a publisher needs is not read, and need
     /// not be there. Of the tables, only the names are known.
     pub(crate) fn load_for_subscriber(path: &Path, check_property: PropertyCheck) -> Result<Self> {
-        Loader::new(path, check_property).load(Purpose::Subscribe)
+        Loader::new(path, check_property).load(ReadFor::Subscribe)
     }
 
     /// Checks `text` that the program wrote itself, without asking the Kafka client about its
     /// properties. `path` names the text in messages, and relative paths start in its directory.
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
-        Loader::new(path, |_, _| Ok(())).parse(text, Purpose::Publish)
+        Loader::new(path, |_, _| Ok(())).parse(text, ReadFor::Publish)
     }
 
     /// Gives the names that are in the schema `public` to `schema`. Two entries may then clash.

@@ -101,7 +101,7 @@ pub(crate) fn run(
                 read_ms: marks.map(|marks| marks.read_at / 1000),
                 swept_ms: marks.map(|marks| marks.sweep.at / 1000),
                 high_water_ms: marks.and_then(|marks| Some(marks.high_water? / 1000)),
-                fate: table.fate.map(|disposition| disposition.account),
+                fate: table.disposition.map(|disposition| disposition.account),
             });
         }
     }

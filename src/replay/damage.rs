@@ -14,7 +14,7 @@ use crate::observe::lag::Lags;
 use crate::plan::Table;
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Cause {
+pub(crate) enum DamageCause {
     Deleted,
     Recreated,
     Repartitioned {
@@ -41,7 +41,7 @@ pub(crate) enum Cause {
     },
 }
 
-impl Cause {
+impl DamageCause {
     /// What a topic's id and offsets tell. `actual` must be no older than `recorded`.
     pub(crate) fn in_offsets(recorded: &TopicState, actual: Option<&TopicInfo>) -> Option<Self> {
         let Some(actual) = actual else {
@@ -106,13 +106,13 @@ impl Cause {
 /// Wherever a function takes `tables`, they are all that one topic carries.
 pub(crate) struct Damage<'a> {
     pub(crate) topic: &'a str,
-    pub(crate) cause: Cause,
+    pub(crate) cause: DamageCause,
     /// Publishing these tables again repairs the damage.
     pub(crate) tables: Vec<&'a Table>,
 }
 
 impl<'a> Damage<'a> {
-    fn new(cause: Cause, tables: &[&'a Table]) -> Self {
+    fn new(cause: DamageCause, tables: &[&'a Table]) -> Self {
         Self {
             topic: &tables[0].output.topic,
             cause,
@@ -134,7 +134,7 @@ impl<'a> Damage<'a> {
         let recorded = checkpoint.topics.get(topic);
         Ok(match before {
             Some(info) if !recorded.is_some_and(TopicState::has_events) => {
-                has_records(log, topic, info)?.then(|| Self::new(Cause::NoCheckpoint, tables))
+                has_records(log, topic, info)?.then(|| Self::new(DamageCause::NoCheckpoint, tables))
             }
             _ => Self::in_offsets(checkpoint, tables, after),
         })
@@ -148,7 +148,7 @@ impl<'a> Damage<'a> {
     ) -> Option<Self> {
         let recorded = checkpoint.topics.get(&tables[0].output.topic);
         let recorded = recorded.filter(|recorded| recorded.has_events())?;
-        Cause::in_offsets(recorded, actual).map(|cause| Self::new(cause, tables))
+        DamageCause::in_offsets(recorded, actual).map(|cause| Self::new(cause, tables))
     }
 
     /// What a replay tells: the tables that differ, and then the unknown keys.
@@ -159,18 +159,18 @@ impl<'a> Damage<'a> {
     ) -> Vec<Self> {
         let unknown_keys = replayed.digest(UNKNOWN_KEYS).rows;
         if unknown_keys > 0 && !checkpoint.topics.contains_key(&tables[0].output.topic) {
-            return vec![Self::new(Cause::NoCheckpoint, tables)];
+            return vec![Self::new(DamageCause::NoCheckpoint, tables)];
         }
         let mut damage = Vec::new();
         for &table in tables {
-            if let Some(cause) = Cause::in_rows(&table.label, checkpoint.table(table), replayed) {
+            if let Some(cause) = DamageCause::in_rows(&table.label, checkpoint.table(table), replayed) {
                 damage.push(Self::new(cause, &[table]));
             }
         }
         if unknown_keys > 0 {
             // A resync of any one table removes the whole topic's unknown keys.
             let resynced = tables.iter().find(|table| checkpoint.wants_resync(table));
-            let cause = Cause::UnknownKeys { keys: unknown_keys };
+            let cause = DamageCause::UnknownKeys { keys: unknown_keys };
             damage.push(Self::new(cause, &[resynced.unwrap_or(&tables[0])]));
         }
         damage
@@ -184,7 +184,7 @@ impl<'a> Damage<'a> {
     ) -> Option<Self> {
         let mut unrepaired = Self::after_replay(checkpoint, tables, replayed);
         unrepaired.retain(|damage| !damage.is_being_repaired(checkpoint));
-        let is_altered = |damage: &Self| !matches!(damage.cause, Cause::UnknownKeys { .. });
+        let is_altered = |damage: &Self| !matches!(damage.cause, DamageCause::UnknownKeys { .. });
         // Unknown keys are told first: they show that another program writes to the topic.
         unrepaired.into_iter().min_by_key(is_altered)
     }
@@ -196,7 +196,7 @@ impl<'a> Damage<'a> {
         lagging: &Lags,
     ) -> Option<Self> {
         let labels = RemovedTables::find(checkpoint, tables, lagging)?.labels;
-        Some(Self::new(Cause::RemovedTables { labels }, &tables[..1]))
+        Some(Self::new(DamageCause::RemovedTables { labels }, &tables[..1]))
     }
 
     /// Whether a resync that has been requested will repair the damage in the next cycle.
@@ -214,10 +214,10 @@ impl<'a> Damage<'a> {
     pub(crate) fn problem_with_counts(&self) -> String {
         let topic = self.topic;
         match self.cause {
-            Cause::Repartitioned { from, to } => {
+            DamageCause::Repartitioned { from, to } => {
                 format!("the topic {topic} had {from} partitions and now has {to}")
             }
-            Cause::Altered {
+            DamageCause::Altered {
                 expected_rows,
                 actual_rows,
                 ..
@@ -226,7 +226,7 @@ impl<'a> Damage<'a> {
                  and another checksum",
                 self.problem()
             ),
-            Cause::UnknownKeys { keys } => {
+            DamageCause::UnknownKeys { keys } => {
                 format!("the topic {topic} holds {keys} keys that this connector did not write")
             }
             _ => self.problem(),
@@ -243,7 +243,7 @@ impl<'a> Damage<'a> {
         let problem = self.problem_with_counts();
         let command = format!("`strandline resync {}`", resync_arguments(tables));
         let message = match self.cause {
-            Cause::Repartitioned { .. } => format!(
+            DamageCause::Repartitioned { .. } => format!(
                 "{problem}, which moves keys. Nothing is lost; run {command}: readers then get \
                  a tombstone in the old partition of each key that moves, \
                  and every row again as an `r` event"
@@ -261,7 +261,7 @@ impl<'a> Damage<'a> {
 /// Whether a replay shows any damage, for a caller that knows the tables only from the checkpoint.
 pub(super) fn differs(recorded: &TopicState, replayed: &TopicPosition) -> bool {
     let is_altered =
-        |(label, state): (&String, _)| Cause::in_rows(label, Some(state), replayed).is_some();
+        |(label, state): (&String, _)| DamageCause::in_rows(label, Some(state), replayed).is_some();
     replayed.digest(UNKNOWN_KEYS).rows > 0 || recorded.tables.iter().any(is_altered)
 }
 
@@ -304,15 +304,15 @@ mod tests {
             ends: vec![4, 0],
             ..TopicState::default()
         };
-        let cause = |id, ends| Cause::in_offsets(&recorded, Some(&TopicInfo::ending_at(id, ends)));
+        let cause = |id, ends| DamageCause::in_offsets(&recorded, Some(&TopicInfo::ending_at(id, ends)));
         assert_eq!(cause("a", &[4, 0]), None);
         assert_eq!(cause("a", &[5, 9]), None);
-        assert_eq!(cause("a", &[3, 9]), Some(Cause::Truncated));
+        assert_eq!(cause("a", &[3, 9]), Some(DamageCause::Truncated));
         assert_eq!(
             cause("a", &[4, 0, 0]),
-            Some(Cause::Repartitioned { from: 2, to: 3 })
+            Some(DamageCause::Repartitioned { from: 2, to: 3 })
         );
-        assert_eq!(cause("b", &[4, 0, 0]), Some(Cause::Recreated));
-        assert_eq!(Cause::in_offsets(&recorded, None), Some(Cause::Deleted));
+        assert_eq!(cause("b", &[4, 0, 0]), Some(DamageCause::Recreated));
+        assert_eq!(DamageCause::in_offsets(&recorded, None), Some(DamageCause::Deleted));
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::damage::{self, Cause, Damage};
+use super::damage::{self, DamageCause, Damage};
 use super::ends::{Ends, ends_up_to, recorded_ends};
 use super::fold::{ForeignRecords, TopicFold};
 use crate::checkpoint::Checkpoint;
@@ -99,7 +99,7 @@ impl Follower<'_> {
     ) -> Result<bool> {
         let mut actual = self.log.describe(topics)?;
         actual.retain(|topic, info| {
-            Cause::in_offsets(&checkpoint.topics[topic], Some(info)).is_none()
+            DamageCause::in_offsets(&checkpoint.topics[topic], Some(info)).is_none()
         });
         let is_current = actual.len() == topics.len();
         // A former leader's mirror may stand beyond the last record, after a transaction's marker.

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::damage::{Cause, resync_arguments};
+use super::damage::{DamageCause, resync_arguments};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Kind, Result};
 use crate::observe::lag::Lags;
@@ -58,7 +58,7 @@ impl<'a> RemovedTables<'a> {
 
     pub(crate) fn with_remedy(&self) -> String {
         let labels = self.labels.clone();
-        let problem = Cause::RemovedTables { labels }.describe(&self.tables[0].output.topic);
+        let problem = DamageCause::RemovedTables { labels }.describe(&self.tables[0].output.topic);
         let arguments = resync_arguments(&self.tables[..1]);
         format!(
             "{problem}; undo the change, choose a new `topic`, \

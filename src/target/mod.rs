@@ -32,7 +32,7 @@ pub(crate) struct Settings {
 /// One event's row: its published key in Avro, and images. Only the images say exactly which row it
 /// is.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Row<'a> {
+pub(crate) struct EventRow<'a> {
     pub(crate) key: &'a [u8],
     /// The new row; of a delete, the old one.
     pub(crate) image: &'a [u8],
@@ -49,7 +49,7 @@ pub(crate) struct Batch<'a> {
     pub(crate) op: Op,
     /// When a history's versions begin and end.
     pub(crate) at: Stamp,
-    pub(crate) rows: Vec<Row<'a>>,
+    pub(crate) rows: Vec<EventRow<'a>>,
 }
 
 /// Every row that a table should have.
@@ -58,7 +58,7 @@ pub(crate) trait Contents {
     /// Names the table and its topic in a message.
     fn about(&self) -> String;
     /// Visits the rows, a few thousand at a time.
-    fn each_chunk(&self, visit: &mut dyn FnMut(&[Row]) -> Result<()>) -> Result<()>;
+    fn each_chunk(&self, visit: &mut dyn FnMut(&[EventRow]) -> Result<()>) -> Result<()>;
 }
 
 /// A row in a form in which the target's and the topic's can be compared.
@@ -112,7 +112,7 @@ pub(crate) trait Target {
         visit: &mut dyn FnMut(RowDigest) -> Result<()>,
     ) -> Result<()>;
     /// What [`Self::digest_stored`] would give if the table held these rows exactly.
-    fn digest_published(&mut self, mapping: &TableMapping, rows: &[Row]) -> Result<Vec<RowDigest>>;
+    fn digest_published(&mut self, mapping: &TableMapping, rows: &[EventRow]) -> Result<Vec<RowDigest>>;
 }
 
 /// The outcome of a write: `Err` if the target will not take these rows.

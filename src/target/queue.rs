@@ -22,7 +22,7 @@ pub(crate) const MAX_BYTES: usize = 32 << 20;
 /// A ring of up to this many items is found among the others. A larger one goes with all that wait.
 pub(crate) const MAX_RING: usize = 32;
 
-pub(crate) trait Item {
+pub(crate) trait QueueItem {
     /// The memory that the item takes, with all that it owns.
     fn bytes(&self) -> usize;
 }
@@ -93,7 +93,7 @@ impl<T> Waiting<T> {
 }
 
 #[must_use]
-pub(crate) enum Sent<T> {
+pub(crate) enum Taken<T> {
     /// Each item is written or waits.
     All,
     /// Too much waits. These items, which may be none, have not been tried.
@@ -113,7 +113,7 @@ pub(crate) struct Queue<T, D = ()> {
     pub(crate) joint_refusal: Option<Refusal>,
 }
 
-impl<T: Item, D: Blockers<T>> Queue<T, D> {
+impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
     pub(crate) fn new(max_items: usize, blockers: D) -> Self {
         Self {
             waiting: VecDeque::new(),
@@ -143,7 +143,7 @@ impl<T: Item, D: Blockers<T>> Queue<T, D> {
     }
 
     /// Writes a batch in its order, apart from the items that must wait.
-    pub(crate) fn send(&mut self, writer: &mut impl Writer<T>, batch: Vec<T>) -> Result<Sent<T>> {
+    pub(crate) fn send(&mut self, writer: &mut impl Writer<T>, batch: Vec<T>) -> Result<Taken<T>> {
         let mut untried = VecDeque::from(batch);
         // The lengths of the parts into which `untried` has been cut, with the first part on top.
         let mut parts = vec![untried.len()];
@@ -168,11 +168,11 @@ impl<T: Item, D: Blockers<T>> Queue<T, D> {
             if let (Some(item), Some(reason)) = (first, reason) {
                 self.hold(Waiting { item, reason });
                 if self.waiting.len() > self.max_items || self.bytes > MAX_BYTES {
-                    return Ok(Sent::Full(untried.into()));
+                    return Ok(Taken::Full(untried.into()));
                 }
             }
         }
-        Ok(Sent::All)
+        Ok(Taken::All)
     }
 
     /// Writes all the waiting items that can be written by now, in rings or alone.

@@ -21,13 +21,13 @@ use crate::event::layout::Layout;
 use crate::event::projection::Projection;
 use crate::mirror::{Mirror, RowPrefix, Scratch};
 use crate::observe::{Observer, Phase};
-use crate::replay::damage::Cause;
+use crate::replay::damage::DamageCause;
 use crate::replay::{Follower, ends_up_to, recorded_ends};
-use crate::target::{Contents, Row, TableMapping};
+use crate::target::{Contents, EventRow, TableMapping};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
-pub(crate) type Wanted<'a> = &'a dyn Fn(&TableName) -> bool;
+pub(crate) type IsWanted<'a> = &'a dyn Fn(&TableName) -> bool;
 
 pub(crate) struct Folded {
     scratch: Scratch,
@@ -52,7 +52,7 @@ impl Folded {
     pub(in crate::apply) fn latest(
         feed: &mut Feed,
         mut position: Position,
-        is_wanted: Wanted,
+        is_wanted: IsWanted,
     ) -> Result<Self> {
         let mut own_topics = feed.await_cycle_end()?;
         let state_topic = own_topics.remove(&feed.names.state);
@@ -69,7 +69,7 @@ impl Folded {
     pub(in crate::apply) fn up_to(
         feed: &mut Feed,
         mut position: Position,
-        is_wanted: Wanted,
+        is_wanted: IsWanted,
     ) -> Result<Self> {
         let ends = ends_up_to(feed.describe_change_topics()?, &[position.ends()]);
         let checkpoint = &feed.checkpoint;
@@ -100,7 +100,7 @@ impl Folded {
                 continue;
             }
             let is_damaged = is_comparable
-                && Cause::in_rows(label, Some(state), &mirror.position(topic)?).is_some();
+                && DamageCause::in_rows(label, Some(state), &mirror.position(topic)?).is_some();
             match mappings.of_table(checkpoint, label, state)? {
                 Some(place) if !is_damaged => {
                     tables.push((topic.to_owned(), mappings[place].clone(), place))
@@ -173,12 +173,12 @@ impl Contents for FoldedTable<'_> {
         format!("topic {}, table {}", self.topic, self.mapping.table)
     }
 
-    fn each_chunk(&self, visit: &mut dyn FnMut(&[Row]) -> Result<()>) -> Result<()> {
+    fn each_chunk(&self, visit: &mut dyn FnMut(&[EventRow]) -> Result<()>) -> Result<()> {
         let prefix = RowPrefix::of(self.topic, &self.mapping.source.to_string());
         let stored = self.mirror.rows(prefix, Digest::default());
         // Each row is a key, and an image in the table's present columns.
         let mut visit_all = |rows: Vec<(Vec<u8>, Vec<u8>)>| {
-            let rows = rows.iter().map(|(key, image)| Row {
+            let rows = rows.iter().map(|(key, image)| EventRow {
                 key,
                 image,
                 replaces: None,

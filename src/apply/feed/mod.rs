@@ -33,7 +33,7 @@ use crate::retry::{Attempt, Backoff, retry};
 pub(super) use backlog::{Backlog, FeedEvent};
 pub(super) use collector::Unapplied;
 pub(crate) use folded::FoldedTable;
-pub(super) use folded::{Folded, Wanted};
+pub(super) use folded::{Folded, IsWanted};
 use mappings::Mappings;
 
 const LOOK_FOR_END: Duration = Duration::from_millis(100);

@@ -12,7 +12,7 @@ use crate::error::Result;
 
 use crate::kafka::topics::TopicSpec;
 use crate::plan::{Plan, Table};
-use crate::replay::damage::Cause;
+use crate::replay::damage::DamageCause;
 
 /// A producer writes on into a re-created topic with no error, so we look at our topics this often.
 const CHECK_EVERY: Duration = Duration::from_secs(5);
@@ -94,7 +94,7 @@ impl ReadyTopics {
         let described = context.log.describe(&self.names())?;
         self.limits
             .retain(|topic, _| match saved.topics.get(topic) {
-                Some(recorded) => Cause::in_offsets(recorded, described.get(topic)).is_none(),
+                Some(recorded) => DamageCause::in_offsets(recorded, described.get(topic)).is_none(),
                 None => described.contains_key(topic),
             });
         self.checked_at = Instant::now();

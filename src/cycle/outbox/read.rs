@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::capture;
-use crate::capture::outbox::{History, MAX_ID_BYTES, MAX_ROWS, Message, ack_token};
-use crate::checkpoint::outbox::{OutboxState, Sent, Version};
+use crate::capture::outbox::{OutboxHistory, MAX_ID_BYTES, MAX_ROWS, Message, ack_token};
+use crate::checkpoint::outbox::{OutboxState, SentVersions, Version};
 use crate::config::Config;
 use crate::cycle::diff::Baseline;
 use crate::cycle::diff::bad_rows::BadRows;
@@ -21,7 +21,7 @@ use crate::source::{Read, Rows, Snapshot, Stamp};
 #[derive(Default)]
 pub(crate) struct OutboxRead {
     /// The rows that were published before and are still there.
-    pub(super) lingering: Sent,
+    pub(super) lingering: SentVersions,
     /// The new rows' ids, their versions in the same order, and where their images are.
     pub(crate) ids: Vec<String>,
     pub(super) versions: Vec<Version>,
@@ -62,7 +62,7 @@ pub(crate) fn read(
         .observer
         .enter(Phase::Read, Some(&table.label), None);
     let server = &baseline.checkpoint.head.server;
-    let history = History {
+    let history = OutboxHistory {
         outbox: table,
         state,
         server,

@@ -32,7 +32,7 @@ pub(super) fn record(checkpoint: &mut Checkpoint, plan: &Plan, snapshot: &Snapsh
             if let Some(disposition) = disposition {
                 let change = disposition.account.clone();
                 checkpoint.head.audit(label, change, Vec::new());
-                table.fate = Some(disposition);
+                table.disposition = Some(disposition);
             }
         }
     }

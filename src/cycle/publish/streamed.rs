@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::events::Events;
 use crate::cycle::context::Context;
 use crate::cycle::leader::Leader;
-use crate::cycle::read::sink::{LoadSink, Sent};
+use crate::cycle::read::sink::{LoadSink, Streamed};
 use crate::cycle::transaction::Transaction;
 use crate::delta::Delta;
 use crate::error::Result;
@@ -99,7 +99,7 @@ pub(crate) struct StreamedLoad<'a> {
     /// The read and its sort will end in time for the transaction to be committed.
     may_send: bool,
     rows_read: u64,
-    sent: Sent,
+    sent: Streamed,
 }
 
 impl<'a> StreamedLoad<'a> {
@@ -117,12 +117,12 @@ impl<'a> StreamedLoad<'a> {
             prepared,
             may_send: false,
             rows_read: 0,
-            sent: Sent::default(),
+            sent: Streamed::default(),
         }
     }
 
     /// Brings the checkpoint in memory up to date. The Kafka transaction stays open.
-    pub(crate) fn finish(self) -> Sent {
+    pub(crate) fn finish(self) -> Streamed {
         self.events.save(&mut self.transaction.leader.checkpoint);
         self.sent
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use super::sink::Sent;
+use super::sink::Streamed;
 use crate::capture;
 use crate::capture::sweep::Comparison;
 use crate::checkpoint::load::Load;
@@ -57,7 +57,7 @@ pub(crate) struct CycleRead {
     pub(crate) matching: Matching,
     /// The first loads that went to a sink, and how much it has sent. They precede `delta`.
     pub(crate) streamed: Delta,
-    pub(crate) sent: Sent,
+    pub(crate) sent: Streamed,
     /// In the plan's order; `None` for a table that `every` has put off, or that waits for a load.
     pub(crate) tables: Vec<Option<TableRead>>,
     /// In the plan's order; `None` for an outbox that `every` has put off.

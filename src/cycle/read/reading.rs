@@ -8,7 +8,7 @@ use super::candidates::TableReader;
 use super::loading::Slicing;
 use super::outcome::{CycleRead, LeftOut, Origin, TableRead};
 use super::schedule::{Pace, Schedule};
-use super::sink::{AnySink, Sent};
+use super::sink::{AnySink, Streamed};
 use super::{compare, prepare, slice};
 
 use super::task::{ReadPlan, Task};
@@ -169,7 +169,7 @@ impl<'a> Reading<'a> {
             delta: self.delta,
             matching,
             streamed: self.streamed,
-            sent: Sent::default(),
+            sent: Streamed::default(),
             tables,
             outboxes: Vec::new(),
             loads: BTreeMap::new(),

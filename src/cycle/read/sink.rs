@@ -19,7 +19,7 @@ pub(crate) type AnySink<'r, 's> = Option<&'r mut (dyn LoadSink + 's)>;
 
 /// How much of a load the sink has sent during the read.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Sent {
+pub(crate) struct Streamed {
     pub(crate) rows: u64,
     /// The place in the delta of the first change that has not been sent.
     pub(crate) place: u64,

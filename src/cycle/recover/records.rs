@@ -12,7 +12,7 @@ use crate::kafka::log::{Log, NO_TOPIC_ID, TopicInfo};
 use crate::observe;
 
 use crate::plan::{Plan, Table};
-use crate::replay::damage::{Cause, Damage};
+use crate::replay::damage::{DamageCause, Damage};
 use crate::replay::removed_tables::RemovedTables;
 
 /// Checks that the topic is the one in the checkpoint, or enters it there.
@@ -34,7 +34,7 @@ pub(super) fn enter_topic(
             checkpoint.head.lsn = checkpoint.head.lsn.max(observe::now())
         }
         Some(Damage {
-            cause: Cause::Repartitioned { from, to },
+            cause: DamageCause::Repartitioned { from, to },
             ..
         }) => {
             rekey::check_none_lags(checkpoint, plan, tables[0])?;
@@ -53,7 +53,7 @@ pub(super) fn enter_topic(
         }
         None => {
             if let Some(recorded) = checkpoint.topics.get_mut(topic)
-                && Cause::in_offsets(recorded, Some(info)).is_none()
+                && DamageCause::in_offsets(recorded, Some(info)).is_none()
             {
                 // The brokers may have been upgraded to give ids.
                 recorded.id.clone_from(&info.id);

@@ -19,13 +19,13 @@ use crate::plan::{Plan, Table};
 use crate::replay::damage::resync_arguments;
 
 /// Gives the text of a schema that was published with.
-pub(crate) type Fetch<'a> = &'a mut dyn FnMut(SchemaId) -> Result<Option<String>>;
+pub(crate) type FetchSchema<'a> = &'a mut dyn FnMut(SchemaId) -> Result<Option<String>>;
 
 /// The layout of the table's last published schema, if today's is another.
 pub(crate) fn earlier_layout(
     checkpoint: &Checkpoint,
     table: &Table,
-    fetch: Fetch,
+    fetch: FetchSchema,
 ) -> Result<Option<Layout>> {
     match checkpoint.table(table) {
         Some(state) if state.value.hash != table.output.value.hash => {
@@ -35,7 +35,7 @@ pub(crate) fn earlier_layout(
     }
 }
 
-pub(crate) fn has_new_key(checkpoint: &Checkpoint, table: &Table, fetch: Fetch) -> Result<bool> {
+pub(crate) fn has_new_key(checkpoint: &Checkpoint, table: &Table, fetch: FetchSchema) -> Result<bool> {
     let Some(state) = checkpoint.table(table).filter(|state| !state.retired) else {
         return Ok(false);
     };
@@ -57,7 +57,7 @@ pub(crate) fn route(table: &Table) -> Vec<usize> {
 pub(crate) fn moved_tables<'a>(
     checkpoint: &Checkpoint,
     tables: &[&'a Table],
-    fetch: Fetch,
+    fetch: FetchSchema,
 ) -> Result<Vec<&'a Table>> {
     let mut changed = BTreeSet::new();
     for table in tables {

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::columns::{self, Column, Index};
 use super::quote::{literal, qualified};
-use super::server::Description;
+use super::server::ServerFacts;
 use super::session::Session;
 use super::values::types::MyType;
 use super::{foreign_keys, migrations, syntax, tracker};
@@ -177,7 +177,7 @@ fn databases(listing: &Listing) -> impl Iterator<Item = &str> {
 
 pub(super) struct CatalogReader<'a> {
     pub(super) session: &'a Session,
-    pub(super) server: &'a Description,
+    pub(super) server: &'a ServerFacts,
     pub(super) connector: &'a str,
     pub(super) entries: &'a [TableEntry],
     pub(super) listing: &'a Listing,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::failure::Attempt;
+use super::failure::Answered;
 use super::quote::{identifier, list, literal, qualified, subquery};
 use super::session::Session;
 use super::values::original::is_faithful;
@@ -104,7 +104,7 @@ fn column_checks(
 }
 
 /// The names and types of a query's columns.
-pub(super) fn of_query(session: &Session, query: &str) -> Attempt<Vec<(String, MyType)>> {
+pub(super) fn of_query(session: &Session, query: &str) -> Answered<Vec<(String, MyType)>> {
     let from = subquery(query);
     let described = session.describe(&format!("SELECT * FROM {from}"))?;
     let names: Vec<_> = described.iter().map(|it| it.name_str()).collect();
@@ -115,7 +115,7 @@ pub(super) fn of_query(session: &Session, query: &str) -> Attempt<Vec<(String, M
 }
 
 /// The catalog does not say which of a view's columns are MariaDB's JSON.
-pub(super) fn refine_view(session: &Session, view: &TableName, columns: &mut [Column]) -> Attempt {
+pub(super) fn refine_view(session: &Session, view: &TableName, columns: &mut [Column]) -> Answered {
     let readable = columns.iter_mut().filter(|column| column.may_select);
     let types = readable.map(|column| (column.name.as_str(), &mut column.my_type));
     refine(session, &qualified(view), types)
@@ -126,7 +126,7 @@ fn refine<'a>(
     session: &Session,
     from: &str,
     columns: impl Iterator<Item = (&'a str, &'a mut MyType)>,
-) -> Attempt {
+) -> Answered {
     let may_be_json = |my_type: &MyType| session.is_mariadb && my_type.declared == JSON_TEXT;
     let is_unclear = |my_type: &MyType| {
         my_type.family == Family::Text && (my_type.collation.is_none() || may_be_json(my_type))

@@ -5,7 +5,7 @@
 //! by reads only InnoDB. Other sessions' locks can only add to the count, and so can never hide
 //! such a table.
 
-use super::locks::Wanted;
+use super::locks::WantedLock;
 use super::session::Session;
 use crate::error::{Kind, Result};
 
@@ -13,7 +13,7 @@ use crate::error::{Kind, Result};
 const MENTIONS: [usize; 5] = [4, 16, 64, 128, 128];
 
 /// Must be called outside the snapshot. A statement that fails is left for the read to report.
-pub(super) fn check(session: &Session, computed: &Wanted) -> Result<()> {
+pub(super) fn check(session: &Session, computed: &WantedLock) -> Result<()> {
     for mentions in MENTIONS {
         let before = table_locks(session)?;
         let query = vec![computed.statement(); mentions].join(" UNION ALL ");

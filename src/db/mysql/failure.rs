@@ -3,7 +3,7 @@
 use mysql_async::ServerError;
 
 use super::Address;
-pub(super) use crate::db::rowwise::failure::{Attempt, Failure};
+pub(super) use crate::db::rowwise::failure::{Answered, Failure};
 use crate::db::rowwise::failure::{Cause, Reply};
 use crate::error::{Kind, root_cause};
 

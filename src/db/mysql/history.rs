@@ -50,7 +50,7 @@ struct Required {
 
 /// Checkpoints hold it as a [`SnapshotPosition`].
 #[derive(Default, Serialize, Deserialize)]
-struct Position {
+struct HistoryPosition {
     probe: Option<String>,
     imported: u64,
 }
@@ -103,11 +103,11 @@ impl Timeline for History {
         } else {
             None
         };
-        SnapshotPosition::of(&Position { probe, imported })
+        SnapshotPosition::of(&HistoryPosition { probe, imported })
     }
 
     fn since(&self, earlier: &SnapshotPosition) -> Since {
-        let earlier: Position = earlier.read().unwrap_or_default();
+        let earlier: HistoryPosition = earlier.read().unwrap_or_default();
         if earlier.probe.is_some() && earlier.probe == self.after.probe {
             Since::Nothing
         } else if earlier.imported != self.after.imported {
@@ -118,7 +118,7 @@ impl Timeline for History {
     }
 
     fn show(&self, position: &SnapshotPosition) -> Option<String> {
-        position.read::<Position>()?.probe
+        position.read::<HistoryPosition>()?.probe
     }
 
     fn progress(&self) -> Progress {

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::failure::{Attempt, Failure};
+use super::failure::{Answered, Failure};
 use super::lookout::Lock;
 use super::quote::joined;
 use super::session::Session;
@@ -17,14 +17,14 @@ use crate::error::{Error, Result};
 
 const TABLES_A_STATEMENT: usize = 200;
 
-pub(super) struct Wanted<'a> {
+pub(super) struct WantedLock<'a> {
     pub(super) name: &'a TableName,
     pub(super) settings: &'a TableConfig,
     /// A view or a query.
     pub(super) is_computed: bool,
 }
 
-impl Wanted<'_> {
+impl WantedLock<'_> {
     /// Planning its statement can read rows, and so begin the snapshot.
     pub(super) fn may_read(&self) -> bool {
         self.is_computed || self.settings.filter.is_some()
@@ -47,7 +47,7 @@ impl Wanted<'_> {
 }
 
 /// Begins the transaction. Returns the tables that could not be locked, each with the reason.
-pub(super) fn begin(session: &Session, wanted: &[Wanted]) -> Result<BTreeMap<TableName, Error>> {
+pub(super) fn begin(session: &Session, wanted: &[WantedLock]) -> Result<BTreeMap<TableName, Error>> {
     let mut refused = BTreeMap::new();
     // Outside a transaction a statement drops its lock, so a wait for one table blocks no other.
     let stored = Vec::from_iter(wanted.iter().filter(|it| !it.may_read()));
@@ -81,7 +81,7 @@ pub(super) fn begin(session: &Session, wanted: &[Wanted]) -> Result<BTreeMap<Tab
     }
 }
 
-fn lock(session: &Session, together: &[&Wanted]) -> Attempt {
+fn lock(session: &Session, together: &[&WantedLock]) -> Answered {
     let query = joined(together.iter().map(|it| it.statement()), " UNION ALL ");
     session.rows::<u8>(&query).map(drop)
 }
@@ -89,7 +89,7 @@ fn lock(session: &Session, together: &[&Wanted]) -> Attempt {
 /// Which of a group that has met `failure` cannot be locked. No transaction may be open.
 fn each_alone(
     session: &Session,
-    group: &[&Wanted],
+    group: &[&WantedLock],
     failure: &Failure,
 ) -> Result<BTreeMap<TableName, Error>> {
     let mut refused = BTreeMap::new();

@@ -31,7 +31,7 @@ const LONGEST_WAIT_SECONDS: u32 = 3600;
 const TABLES_REMEMBERED: usize = 8;
 const SEVERAL_CHANNELS: u32 = 3079;
 
-pub(super) struct Description {
+pub(super) struct ServerFacts {
     pub(super) info: SnapshotInfo,
     /// The time zone of the application's sessions.
     pub(super) zone: String,
@@ -41,7 +41,7 @@ pub(super) struct Description {
     directory: String,
 }
 
-pub(super) fn describe(session: &Session) -> Result<Description> {
+pub(super) fn describe(session: &Session) -> Result<ServerFacts> {
     let cluster = if session.is_mariadb {
         HOST
     } else {
@@ -69,7 +69,7 @@ pub(super) fn describe(session: &Session) -> Result<Description> {
         writes: BTreeMap::new(),
         timeline: Arc::new(History::default()),
     };
-    Ok(Description {
+    Ok(ServerFacts {
         info,
         zone,
         account,
@@ -78,7 +78,7 @@ pub(super) fn describe(session: &Session) -> Result<Description> {
     })
 }
 
-impl Description {
+impl ServerFacts {
     /// Places the snapshot, by the vitals from before it began and after its catalog was read.
     pub(super) fn place(&mut self, session: &Session, catalog: &Catalog, history: History) {
         let waited = i64::from(history.before.lock_wait_seconds) * 1_000_000;

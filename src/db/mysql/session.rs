@@ -12,7 +12,7 @@ use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Column, Conn, Row, Value};
 
 use super::Address;
-use super::failure::{self, Attempt};
+use super::failure::{self, Answered};
 use super::lookout::{Lock, MySqlLookout, Reader};
 use super::quote::literal;
 use super::values::types::MyType;
@@ -59,7 +59,7 @@ pub(super) struct Session {
 }
 
 impl Session {
-    fn set_up(&mut self) -> Attempt {
+    fn set_up(&mut self) -> Answered {
         let (settings, statement_limit) = if self.is_mariadb {
             (MARIADB_SETTINGS, "@@max_statement_time")
         } else {
@@ -83,13 +83,13 @@ impl Session {
     }
 
     /// Until [`Self::end`], the server ends the session once we have been silent for the timeout.
-    pub(super) fn begin(&self, start: &str) -> Attempt {
+    pub(super) fn begin(&self, start: &str) -> Answered {
         let seconds = self.at_most_the_timeout(self.idle_limit);
         self.run(&format!("SET SESSION wait_timeout = {seconds}; {start}"))
     }
 
     /// `verb` is `COMMIT` or `ROLLBACK`.
-    pub(super) fn end(&self, verb: &str) -> Attempt {
+    pub(super) fn end(&self, verb: &str) -> Answered {
         let seconds = self.idle_limit;
         self.run(&format!("{verb}; SET SESSION wait_timeout = {seconds}"))
     }
@@ -119,7 +119,7 @@ impl Session {
         watch.over(reader, &self.patience.alarm, Box::new(pulse))
     }
 
-    fn wait<T>(&self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<T>) -> Attempt<T> {
+    fn wait<T>(&self, work: impl AsyncFnOnce(&mut Conn) -> mysql_async::Result<T>) -> Answered<T> {
         self.patience.alarm.check()?;
         let mut connection = lock(&self.connection);
         let (Some(connection), false) = (connection.as_mut(), self.is_busy.replace(true)) else {
@@ -158,7 +158,7 @@ impl Session {
 
     /// Streams a query's rows. The binary protocol is used, because the other rounds floats.
     /// After an error of `visit` the session must be dropped.
-    pub(super) fn each(&self, sql: &str, visit: &mut dyn FnMut(Row) -> Result<()>) -> Attempt {
+    pub(super) fn each(&self, sql: &str, visit: &mut dyn FnMut(Row) -> Result<()>) -> Answered {
         let visited = self.wait(async |connection| {
             let statement = connection.prep(sql).await?;
             let streamed = async {
@@ -186,11 +186,11 @@ impl Session {
         &self,
         sql: &str,
         visit: &mut dyn FnMut(&[Value]) -> Result<()>,
-    ) -> Attempt {
+    ) -> Answered {
         self.each(sql, &mut |row| visit(&row.unwrap()))
     }
 
-    pub(super) fn rows<T: FromRow>(&self, sql: &str) -> Attempt<Vec<T>> {
+    pub(super) fn rows<T: FromRow>(&self, sql: &str) -> Answered<Vec<T>> {
         let mut rows = Vec::new();
         self.each(sql, &mut |row| {
             rows.push(T::from_row_opt(row).map_err(|_| self.unexpected())?);
@@ -199,12 +199,12 @@ impl Session {
         Ok(rows)
     }
 
-    pub(super) fn row<T: FromRow>(&self, sql: &str) -> Attempt<T> {
+    pub(super) fn row<T: FromRow>(&self, sql: &str) -> Answered<T> {
         Ok(self.rows(sql)?.pop().ok_or_else(|| self.unexpected())?)
     }
 
     /// Has the server check a statement and its privileges, without running it.
-    pub(super) fn describe(&self, sql: &str) -> Attempt<Vec<Column>> {
+    pub(super) fn describe(&self, sql: &str) -> Answered<Vec<Column>> {
         self.wait(async |connection| {
             let statement = connection.prep(sql).await?;
             let columns = statement.columns().to_vec();
@@ -272,11 +272,11 @@ impl Connection for Session {
             .is_ok()
     }
 
-    fn run(&self, sql: &str) -> Attempt {
+    fn run(&self, sql: &str) -> Answered {
         self.wait(async |connection| connection.query_drop(sql).await)
     }
 
-    fn stream(&self, query: &str, visit: Visit<MyType>) -> Attempt {
+    fn stream(&self, query: &str, visit: Visit<MyType>) -> Answered {
         self.each_values(query, visit)
     }
 

@@ -9,10 +9,10 @@ use std::ops::RangeInclusive;
 use super::catalog::{self, CatalogReader, Listed, Listing};
 use super::database::MySql;
 use super::history::{History, Vitals};
-use super::locks::{self, Wanted};
+use super::locks::{self, WantedLock};
 use super::lookout::{Lock, MySqlLookout};
 use super::quote::qualified;
-use super::server::{self, CLOCK, Description};
+use super::server::{self, CLOCK, ServerFacts};
 use super::session::Session;
 use super::syntax::MySqlSyntax;
 use super::{acknowledge, engines, equality, visibility};
@@ -33,7 +33,7 @@ pub(super) struct MySqlSnapshot<'a> {
     database: &'a mut MySql,
     /// While the transaction is open, with the locks that it holds.
     watched: Option<Watched<MySqlLookout>>,
-    server: Description,
+    server: ServerFacts,
     listing: Listing,
     /// What a pattern has left out as a migration's copy.
     copies: Vec<TableName>,
@@ -64,26 +64,26 @@ impl<'a> MySqlSnapshot<'a> {
         tracker: Option<&TableName>,
     ) -> Result<Vitals> {
         let entries = request.entries;
-        let tables = self.listing.iter().map(|(name, listed)| Wanted {
+        let tables = self.listing.iter().map(|(name, listed)| WantedLock {
             name,
             settings: &listed.entry.settings,
             is_computed: listed.engine.is_none(),
         });
-        let queries = catalogs::queries(entries).map(|(entry, name, _)| Wanted {
+        let queries = catalogs::queries(entries).map(|(entry, name, _)| WantedLock {
             name,
             settings: &entry.settings,
             is_computed: true,
         });
-        let is_read = |it: &Wanted| !self.spared.contains(&it.name.to_string());
+        let is_read = |it: &WantedLock| !self.spared.contains(&it.name.to_string());
         let wanted: Vec<_> = tables.chain(queries).filter(is_read).collect();
         // MySQL's probe moves just after a commit shows. Tables that are read regardless could then
         // be newer than the others.
-        let is_read_regardless = |it: &Wanted| it.is_computed || it.settings.filter.is_some();
+        let is_read_regardless = |it: &WantedLock| it.is_computed || it.settings.filter.is_some();
         let mut needs = entries.iter().map(|entry| &entry.needs);
         let is_mixed =
             wanted.iter().any(is_read_regardless) || needs.any(|it| it.writes && !it.is_outbox);
 
-        let needs_snapshots = |it: &&Wanted| {
+        let needs_snapshots = |it: &&WantedLock| {
             it.may_read()
                 && it.settings.unsafe_reads != Some(true)
                 && !self.lacks_snapshots(it.name)
@@ -102,12 +102,12 @@ impl<'a> MySqlSnapshot<'a> {
         let of_tracker = tracker.map(|tracker| format!("SELECT 1 FROM {}", qualified(tracker)));
         let asked = request.answers.queries().chain(of_tracker);
         let asked = asked.map(|query| Lock { table: None, query });
-        let locks = locked.clone().map(Wanted::lock).chain(asked).collect();
+        let locks = locked.clone().map(WantedLock::lock).chain(asked).collect();
         self.watched = Some(session.give_way_with(&self.database.watch, locks));
         failpoint::pass("after-locks");
         let is_stored =
             |name: &TableName| self.listing.get(name).is_some_and(Listed::has_snapshots);
-        if let Some(Wanted { name, .. }) = locked.find(|it| is_stored(it.name)) {
+        if let Some(WantedLock { name, .. }) = locked.find(|it| is_stored(it.name)) {
             session.run(&format!("SELECT 1 FROM {} LIMIT 1", qualified(name)))?;
         }
         self.unlocked = unlocked;
@@ -265,7 +265,7 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
     }
 
     fn watch(&self, session: &Session, table: &Table) -> Result<Self::Watched> {
-        let wanted = Wanted {
+        let wanted = WantedLock {
             name: &table.name,
             settings: table.settings(),
             is_computed: false,

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tokio_postgres::types::{Oid, Type};
 
 use super::catalog_cache::CatalogCache;
-use super::catalog_types::{TypeId, Types};
+use super::catalog_types::{TypeId, CatalogTypes};
 use super::dialect::PostgresDialect;
 use super::extensions::Extensions;
 use super::locks::{LockTable, Locks};
@@ -38,7 +38,7 @@ pub(super) struct Described {
     role: String,
     pub(super) relations: Vec<Relation>,
     foreign_keys: Vec<ForeignKey>,
-    types: Types,
+    types: CatalogTypes,
     /// `None` if there is no tracker table.
     tracker_usable: Option<bool>,
     extensions: Extensions,

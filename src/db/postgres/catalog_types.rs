@@ -10,7 +10,7 @@ use super::values::types::PgType;
 use crate::plan::column::DataType;
 
 #[derive(Debug, Clone, Default, Deserialize)]
-pub(super) struct Types(BTreeMap<Oid, Type>);
+pub(super) struct CatalogTypes(BTreeMap<Oid, Type>);
 
 #[derive(Debug, Clone, Default, Deserialize)]
 struct Type {
@@ -49,7 +49,7 @@ impl fmt::Display for TypeId {
     }
 }
 
-impl Types {
+impl CatalogTypes {
     pub(super) fn data_type(&self, TypeId { oid, modifier }: TypeId) -> DataType {
         self.without_domains(oid, modifier)
             .data_type(self.signature(oid))
@@ -108,7 +108,7 @@ mod tests {
             item: Some(7),
             ..Type::default()
         };
-        let types = Types([(7, size), (8, sizes)].into());
+        let types = CatalogTypes([(7, size), (8, sizes)].into());
         assert_eq!(
             types.data_type(TypeId::parse("8 -1").unwrap()).signature,
             r#"8 null(7 ["s","x\"l"]())"#

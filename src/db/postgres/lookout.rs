@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio_postgres::types::Type;
 
 use super::connect::Address;
-use super::session::{Backend, Session};
+use super::session::{ServerProcess, Session};
 use crate::db::kept::Kept;
 use crate::db::watch::{self, Lookout};
 use crate::error::{Error, Kind, Result};
@@ -25,7 +25,7 @@ const WAITED_FOR: &str = "
 
 pub(super) struct Reader {
     /// `None` for a transaction that keeps its locks, and is only kept alive.
-    pub(super) backend: Option<Backend>,
+    pub(super) backend: Option<ServerProcess>,
     /// Set when the reader must give way.
     pub(super) waited_for: Arc<OnceLock<RelationId>>,
 }
@@ -68,7 +68,7 @@ impl Lookout for PostgresLookout {
             if backends.iter().all(|(_, backend)| backend.server != server) {
                 return Err(Kind::Database.error("a second connection has reached another server"));
             }
-            let in_the_way = |&(place, backend): &(usize, Backend)| {
+            let in_the_way = |&(place, backend): &(usize, ServerProcess)| {
                 let (_, id, name) = waited_for
                     .iter()
                     .find(|(pid, ..)| (*pid, server) == (backend.pid, backend.server))?;

@@ -40,7 +40,7 @@ const IS_AT_WORK: &str = "
 const TRANSACTION_TIMEOUT: &str = "25P04";
 
 #[derive(Clone, Copy, Deserialize)]
-pub(crate) struct Backend {
+pub(crate) struct ServerProcess {
     pub(super) pid: i32,
     pub(super) server: Option<IpAddr>,
 }
@@ -52,7 +52,7 @@ pub(crate) struct Session {
     address: Address,
     pub(super) timeout: Duration,
     /// The server process that runs our transaction, where we know it.
-    pub(crate) backend: Cell<Option<Backend>>,
+    pub(crate) backend: Cell<Option<ServerProcess>>,
     /// The open transaction is meant to write.
     pub(crate) is_writing: Cell<bool>,
     /// The relation that the application waited for, once a read has given way.
@@ -88,7 +88,7 @@ impl Session {
     pub(super) fn watch_with(
         &self,
         watch: &Watch<PostgresLookout>,
-        backend: Option<Backend>,
+        backend: Option<ServerProcess>,
     ) -> Watched<PostgresLookout> {
         let client = Arc::downgrade(&self.client);
         let interlude = self.patience.interlude();
@@ -121,7 +121,7 @@ impl Session {
     }
 
     /// Learns which process runs the transaction, to tell a slow query from a dead network.
-    pub(super) fn identify(&self) -> Result<Backend> {
+    pub(super) fn identify(&self) -> Result<ServerProcess> {
         let backend = self.json(
             "SELECT json_build_object('pid', pg_backend_pid(), 'server', \
                  inet_server_addr())::text",
@@ -140,7 +140,7 @@ impl Session {
     }
 
     async fn is_at_work(&self) -> Option<bool> {
-        let Backend { pid, server } = self.backend.get()?;
+        let ServerProcess { pid, server } = self.backend.get()?;
         let limit = self.timeout.min(LONGEST_INQUIRY);
         let client = self.address.connect(limit).await.ok()?;
         let parameters = [(&pid as _, Type::INT4), (&server as _, Type::INET)];

@@ -13,7 +13,7 @@ use super::helpers::Sharing;
 use super::lookout::PostgresLookout;
 use super::session::Session;
 use super::sql::{Statements, subquery};
-use super::transaction::{Transaction, changed_relation, check_unchanged};
+use super::transaction::{ReadTransaction, changed_relation, check_unchanged};
 use super::values::row::RowDecoder;
 use super::{catalog, equality, storage, views};
 use crate::config::TableName;
@@ -43,7 +43,7 @@ pub(super) struct PostgresSnapshot<'a> {
     /// Dropped before the session is.
     watched: Watched<PostgresLookout>,
     pub(super) session: Session,
-    transaction: Transaction,
+    transaction: ReadTransaction,
     /// Rows have been read since the last validation.
     pub(super) has_read: bool,
     /// The answers to [`KEEP_VALUES_INLINE`].
@@ -53,7 +53,7 @@ pub(super) struct PostgresSnapshot<'a> {
 impl<'a> PostgresSnapshot<'a> {
     pub(super) fn begin(database: &'a mut Postgres) -> Result<Self> {
         let session = database.take_session()?;
-        let transaction = Transaction::begin(&session, database)?;
+        let transaction = ReadTransaction::begin(&session, database)?;
         let watched = session.watch_with(&database.watch, session.backend.get());
         Ok(Self {
             database,

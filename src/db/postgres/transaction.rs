@@ -10,7 +10,7 @@ use tokio_postgres::SimpleQueryMessage;
 use super::database::Postgres;
 use super::encoding::Encoding;
 use super::probes::Refused;
-use super::session::{Backend, Session, limit_silence};
+use super::session::{ServerProcess, Session, limit_silence};
 use super::timeline::{PostgresTimeline, Visibility, with_predecessors};
 use super::{PRODUCT, storage};
 use crate::error::{Kind, Result};
@@ -38,13 +38,13 @@ struct ServerRow {
 
 /// The answer to `begin.sql`.
 #[derive(Deserialize)]
-struct Begun {
+struct BeginAnswer {
     visibility: Visibility,
     log_after: u64,
-    backend: Backend,
+    backend: ServerProcess,
 }
 
-pub(super) struct Transaction {
+pub(super) struct ReadTransaction {
     pub(super) info: SnapshotInfo,
     /// The database's own time zone.
     pub(super) zone: String,
@@ -52,7 +52,7 @@ pub(super) struct Transaction {
     pub(super) visibility: Visibility,
 }
 
-impl Transaction {
+impl ReadTransaction {
     pub(super) fn begin(session: &Session, database: &mut Postgres) -> Result<Self> {
         let server = describe_server(session, &mut database.refused)?;
         let writes = storage::writes(session, &database.watched)?;
@@ -64,7 +64,7 @@ impl Transaction {
             SimpleQueryMessage::Row(row) => serde_json::from_str(row.get(0)?).ok(),
             _ => None,
         });
-        let Begun {
+        let BeginAnswer {
             visibility,
             log_after,
             backend,

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::SqlType;
 use super::connection::Connection;
 use super::decoder::RowDecoder;
-use super::failure::Attempt;
+use super::failure::Answered;
 use super::syntax::qualified;
 use crate::plan::Table;
 use crate::source::{Acknowledgement, Read, Rows};
@@ -69,7 +69,7 @@ impl<'a, T: SqlType> Pending<'a, T> {
         session: &impl Connection<Type = T>,
         ack_tokens: &[String],
         locking: &str,
-    ) -> Attempt<Vec<Key>> {
+    ) -> Answered<Vec<Key>> {
         let digests: HashMap<Key, u64> = ack_tokens
             .iter()
             .filter_map(|token| self.version(token))

@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::failure::Attempt;
+use super::failure::Answered;
 use super::{SqlType, Visit};
 use crate::db::kept::Kept;
 use crate::error::{Error, Result};
@@ -29,9 +29,9 @@ pub(crate) trait Connection: Send + Sized {
         true
     }
     /// Runs our own statements, several at a time. Never for users' SQL, which `;` would end.
-    fn run(&self, sql: &str) -> Attempt;
+    fn run(&self, sql: &str) -> Answered;
     /// After an error of `visit` the connection must be dropped.
-    fn stream(&self, query: &str, visit: Visit<Self::Type>) -> Attempt;
+    fn stream(&self, query: &str, visit: Visit<Self::Type>) -> Answered;
     /// The bytes of a text, or the digits of an integer. `None` for NULL.
     fn plain(value: &<Self::Type as SqlType>::Value) -> Option<Cow<'_, [u8]>>;
     /// The error for an answer of the wrong form.

@@ -10,7 +10,7 @@ pub(crate) struct Failure {
     pub(crate) reply: Option<Box<Reply>>,
 }
 
-pub(crate) type Attempt<T = ()> = Result<T, Failure>;
+pub(crate) type Answered<T = ()> = Result<T, Failure>;
 
 /// What a server says of a statement that it refuses.
 #[derive(Debug, Clone)]

@@ -3,7 +3,7 @@
 //! Invariant: a row is read and then touched in one snapshot, and only if it reads as it did when
 //! it was published. The server refuses to touch a row that was written since that snapshot began.
 
-use super::failure::Attempt;
+use super::failure::Answered;
 use super::quote::{identifier, qualified};
 use super::session::Session;
 use super::tracker;
@@ -63,7 +63,7 @@ pub(super) fn statement(table: &Table, how: &Acknowledgement) -> Result<String> 
 fn around_locks<T>(
     session: &Session,
     rows: &[T],
-    work: &dyn Fn(&[T]) -> Attempt<usize>,
+    work: &dyn Fn(&[T]) -> Answered<usize>,
 ) -> Result<usize> {
     session.begin_snapshot()?;
     let failure = match work(rows) {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::concealment::{Hidden, Survey};
+use super::concealment::{Concealed, Survey};
 use super::dialect::DIALECT;
 use super::listing::{self, Listed, Listing};
 use super::objects::{self, Object, Sort};
 use super::quote::{enclosed, literal, qualified};
-use super::server::Description;
+use super::server::ServerFacts;
 use super::session::Session;
 use super::syntax::Zone;
 use super::tracker;
@@ -34,7 +34,7 @@ pub(super) struct Native {
     pub(super) brittle_triggers: BTreeSet<TableName>,
     pub(super) memory_optimized: BTreeSet<TableName>,
     /// For each table, view and query of which something is hidden.
-    pub(super) hidden: BTreeMap<TableName, Hidden>,
+    pub(super) hidden: BTreeMap<TableName, Concealed>,
 }
 
 impl Native {
@@ -45,7 +45,7 @@ impl Native {
 
 pub(super) struct CatalogReader<'a> {
     pub(super) session: &'a Session,
-    pub(super) server: &'a Description,
+    pub(super) server: &'a ServerFacts,
     pub(super) connector: &'a str,
     pub(super) entries: &'a [TableEntry],
     pub(super) visible: &'a BTreeMap<TableName, Object>,
@@ -145,7 +145,7 @@ impl CatalogReader<'_> {
         }
     }
 
-    fn hidden(&self) -> BTreeMap<TableName, Hidden> {
+    fn hidden(&self) -> BTreeMap<TableName, Concealed> {
         let mut hidden = BTreeMap::new();
         let user = &self.server.user;
         for (name, listed) in self.listing {
@@ -161,7 +161,7 @@ impl CatalogReader<'_> {
             let found = self.survey.hidden(None, Some(query), filter, user);
             hidden.insert(name.clone(), found);
         }
-        hidden.retain(|_, hidden| *hidden != Hidden::default());
+        hidden.retain(|_, hidden| *hidden != Concealed::default());
         hidden
     }
 

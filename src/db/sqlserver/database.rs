@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::lookout::SqlServerLookout;
-use super::offset::Offsets;
+use super::offset::UtcOffsets;
 use super::recount::Recounts;
 use super::session::Session;
 use super::snapshot::SqlServerSnapshot;
@@ -21,7 +21,7 @@ const CAVEAT: &str = "SQL Server is a preview: it has run against Babelfish only
 pub(super) struct SqlServer {
     pub(super) watch: Watch<SqlServerLookout>,
     /// As of the last snapshot.
-    pub(super) offsets: Option<Offsets>,
+    pub(super) offsets: Option<UtcOffsets>,
     pub(super) recounts: Recounts,
 }
 

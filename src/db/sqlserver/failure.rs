@@ -3,7 +3,7 @@
 use mssql_tds::error::{Error as DriverError, SqlErrorInfo};
 
 use super::Address;
-pub(super) use crate::db::rowwise::failure::{Attempt, Failure};
+pub(super) use crate::db::rowwise::failure::{Answered, Failure};
 use crate::db::rowwise::failure::{Cause, Reply};
 use crate::error::Kind;
 

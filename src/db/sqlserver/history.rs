@@ -13,7 +13,7 @@ use crate::source::{Continuity, Since, Timeline};
 
 /// Which copy of the database answers. Checkpoints hold it, so it is a format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Replica {
+pub(super) struct DatabaseCopy {
     pub(super) is_read_only: bool,
     /// The same for all copies in an availability group.
     pub(super) group: Option<String>,
@@ -23,7 +23,7 @@ pub(super) struct Replica {
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct History {
-    pub(super) replica: Replica,
+    pub(super) replica: DatabaseCopy,
     /// In Azure a primary and its replicas have one name.
     pub(super) shares_its_name: bool,
     /// `None` if no table goes by its `rowversion`.
@@ -57,7 +57,7 @@ impl Timeline for History {
         if !self.replica.is_read_only || !self.shares_its_name {
             return Continuity::Unbroken;
         }
-        match last.history.read::<Replica>() {
+        match last.history.read::<DatabaseCopy>() {
             None => Continuity::Unbroken,
             Some(last) if last == self.replica => Continuity::PerhapsBehind,
             Some(_) => Continuity::Behind,
@@ -65,7 +65,7 @@ impl Timeline for History {
     }
 
     fn succession(&self, last: &Progress) -> Continuity {
-        let last_group = last.history.read::<Replica>().and_then(|last| last.group);
+        let last_group = last.history.read::<DatabaseCopy>().and_then(|last| last.group);
         let is_its_primary =
             !self.replica.is_read_only && last_group.is_some() && last_group == self.replica.group;
         if is_its_primary {
@@ -86,7 +86,7 @@ mod tests {
     use crate::source::Continuity::{Behind, PerhapsBehind, Unbroken};
 
     fn copy(is_read_only: bool, group: Option<&str>, id: Option<&str>) -> History {
-        let replica = Replica {
+        let replica = DatabaseCopy {
             is_read_only,
             group: group.map(Into::into),
             id: id.map(Into::into),

@@ -20,7 +20,7 @@ use crate::plan::dialect::Dialect;
 pub(super) struct Listed {
     pub(super) object: Object,
     pub(super) definition: Definition,
-    pub(super) storage: Storage,
+    pub(super) storage: Partitions,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -30,7 +30,7 @@ pub(super) struct Definition {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Storage {
+pub(super) struct Partitions {
     partitions: Vec<i64>,
     /// The server's running count, which includes what is not committed.
     pub(super) rows: u64,
@@ -175,13 +175,13 @@ pub(super) fn passed_over<'v>(
     passed_over.map(|(name, _)| name).collect()
 }
 
-fn storage(session: &Session, ids: &[ObjectId]) -> Result<BTreeMap<ObjectId, Storage>> {
+fn storage(session: &Session, ids: &[ObjectId]) -> Result<BTreeMap<ObjectId, Partitions>> {
     let partitions: Vec<(ObjectId, i64, Option<i64>)> = session.rows(&format!(
         "SELECT object_id, hobt_id, [rows] FROM sys.partitions WHERE {} AND index_id <= 1 \
          ORDER BY partition_number",
         is_among("object_id", ids)
     ))?;
-    let mut tables = BTreeMap::<_, Storage>::new();
+    let mut tables = BTreeMap::<_, Partitions>::new();
     for (object, partition, rows) in partitions {
         let storage = tables.entry(object).or_default();
         storage.partitions.push(partition);
@@ -235,7 +235,7 @@ mod tests {
                 columns: vec![column],
                 indexes: vec![key],
             },
-            storage: Storage {
+            storage: Partitions {
                 partitions: vec![10],
                 rows: 3,
             },

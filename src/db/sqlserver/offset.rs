@@ -14,13 +14,13 @@ const LONG_AGO: Stamp = 3_600_000_000;
 
 /// In minutes.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Offsets {
+pub(super) struct UtcOffsets {
     pub(super) present: i16,
     /// The one before it, and a time by which it had ended.
     earlier: Option<(i16, Stamp)>,
 }
 
-impl Offsets {
+impl UtcOffsets {
     /// `last` is what this process has seen before. `clock` was read after `present`.
     pub(super) fn after(last: Option<Self>, present: i16, clock: Stamp) -> Self {
         match last {
@@ -60,20 +60,20 @@ mod tests {
     const CHANGE: Stamp = 1000 * MINUTE;
 
     /// Whether the bound passes a row that was stamped, at +01:00, a second before the change.
-    fn finds_the_row(offsets: Offsets, bound: Stamp) -> bool {
+    fn finds_the_row(offsets: UtcOffsets, bound: Stamp) -> bool {
         let on_the_wall = |instant: Stamp, offset: i16| instant + Stamp::from(offset) * MINUTE;
         on_the_wall(CHANGE - MINUTE / 60, 60) >= on_the_wall(bound, offsets.since(bound))
     }
 
     #[test]
     fn a_stamp_from_before_the_clocks_went_forward_is_found_until_the_bound_has_passed_it() {
-        let winter = Offsets::after(None, 60, CHANGE - MINUTE);
-        let summer = Offsets::after(Some(winter), 120, CHANGE + 1);
-        let later = Offsets::after(Some(summer), 120, CHANGE + MINUTE);
+        let winter = UtcOffsets::after(None, 60, CHANGE - MINUTE);
+        let summer = UtcOffsets::after(Some(winter), 120, CHANGE + 1);
+        let later = UtcOffsets::after(Some(summer), 120, CHANGE + MINUTE);
         assert!(finds_the_row(later, CHANGE - MINUTE));
         assert_eq!(later.since(CHANGE + 1), 120);
         assert_eq!(
-            Offsets::after(Some(later), 60, 2 * CHANGE).since(CHANGE),
+            UtcOffsets::after(Some(later), 60, 2 * CHANGE).since(CHANGE),
             60
         );
     }
@@ -81,7 +81,7 @@ mod tests {
     #[test]
     fn a_process_that_starts_after_the_change_still_finds_an_open_transaction() {
         let clock = CHANGE + MINUTE;
-        let (offsets, bound) = (Offsets::after(None, 120, clock), clock - LONG_AGO);
+        let (offsets, bound) = (UtcOffsets::after(None, 120, clock), clock - LONG_AGO);
         assert!(!finds_the_row(offsets, bound));
         assert!(finds_the_row(
             offsets.for_open_transactions(bound, clock),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::PRODUCT;
-use super::history::{History, Replica};
-use super::offset::Offsets;
+use super::history::{History, DatabaseCopy};
+use super::offset::UtcOffsets;
 use super::quote::identifier;
 use super::session::Session;
 use super::values::moment::{Moment, TICKS_A_MICRO};
@@ -45,10 +45,10 @@ struct DatabaseRow {
     replica: Option<String>,
 }
 
-pub(super) struct Description {
+pub(super) struct ServerFacts {
     history: History,
     pub(super) info: SnapshotInfo,
-    pub(super) offsets: Offsets,
+    pub(super) offsets: UtcOffsets,
     pub(super) user: String,
 }
 
@@ -63,7 +63,7 @@ pub(super) fn clock(session: &Session) -> Result<Stamp> {
 }
 
 /// `offsets` are those of the last description.
-pub(super) fn describe(session: &Session, offsets: Option<Offsets>) -> Result<Description> {
+pub(super) fn describe(session: &Session, offsets: Option<UtcOffsets>) -> Result<ServerFacts> {
     let facts: DatabaseRow = session.row(DATABASE_ROW)?;
     let clock = clock(session)?;
     facts
@@ -71,7 +71,7 @@ pub(super) fn describe(session: &Session, offsets: Option<Offsets>) -> Result<De
         .map_err(|problem| Kind::Fatal.error(format!("{}: {problem}", session.address.server())))?;
     let standby = facts.updateability.as_deref() == Some("READ_ONLY");
     let history = History {
-        replica: Replica {
+        replica: DatabaseCopy {
             is_read_only: standby,
             group: facts.group,
             id: facts.replica,
@@ -95,10 +95,10 @@ pub(super) fn describe(session: &Session, offsets: Option<Offsets>) -> Result<De
         writes: BTreeMap::new(),
         timeline: Arc::new(history.clone()),
     };
-    Ok(Description {
+    Ok(ServerFacts {
         history,
         info,
-        offsets: Offsets::after(offsets, facts.offset, clock),
+        offsets: UtcOffsets::after(offsets, facts.offset, clock),
         user: facts.user,
     })
 }
@@ -130,7 +130,7 @@ impl DatabaseRow {
     }
 }
 
-impl Description {
+impl ServerFacts {
     pub(super) fn note_lowest_open_version(&mut self, session: &Session) -> Result<()> {
         let bytes: String = session.value("SELECT MIN_ACTIVE_ROWVERSION()")?;
         let version = u64::from_str_radix(bytes.trim_start_matches("0x"), 16)

@@ -16,7 +16,7 @@ use mssql_tds::query::metadata::ColumnMetadata;
 use serde::de::DeserializeOwned;
 
 use super::Address;
-use super::failure::{self, Attempt, Failure};
+use super::failure::{self, Answered, Failure};
 use super::lookout::{Reader, SqlServerLookout};
 use super::values::types::MsType;
 use super::values::{Value, spelling};
@@ -61,7 +61,7 @@ impl Session {
     fn wait<T>(
         &self,
         work: impl AsyncFnOnce(&mut TdsClient) -> TdsResult<Result<T>>,
-    ) -> Attempt<T> {
+    ) -> Answered<T> {
         let given_up =
             || Kind::Database.error(format!("gave up a connection to {}", self.address.server()));
         let mut client = self.client.take().ok_or_else(given_up)?;
@@ -92,7 +92,7 @@ impl Session {
     }
 
     /// Streams the rows of all the batch's results.
-    pub(super) fn each(&self, sql: &str, visit: Visit<MsType>) -> Attempt {
+    pub(super) fn each(&self, sql: &str, visit: Visit<MsType>) -> Answered {
         self.wait(async |client| {
             client.execute(sql.to_owned(), ()).await?;
             loop {
@@ -112,7 +112,7 @@ impl Session {
     }
 
     /// Each as a tuple, or as a struct with its fields in the order of the columns.
-    pub(super) fn rows<T: DeserializeOwned>(&self, sql: &str) -> Attempt<Vec<T>> {
+    pub(super) fn rows<T: DeserializeOwned>(&self, sql: &str) -> Answered<Vec<T>> {
         let mut rows = Vec::new();
         self.each(sql, &mut |row| {
             let row = serde_json::from_value(row.iter().map(json).collect());
@@ -121,20 +121,20 @@ impl Session {
         Ok(rows)
     }
 
-    pub(super) fn row<T: DeserializeOwned>(&self, sql: &str) -> Attempt<T> {
+    pub(super) fn row<T: DeserializeOwned>(&self, sql: &str) -> Answered<T> {
         Ok(self.rows(sql)?.pop().ok_or_else(|| self.unexpected())?)
     }
 
-    pub(super) fn value<T: DeserializeOwned>(&self, sql: &str) -> Attempt<T> {
+    pub(super) fn value<T: DeserializeOwned>(&self, sql: &str) -> Answered<T> {
         self.row(sql).map(|(value,)| value)
     }
 
-    pub(super) fn holds(&self, condition: &str) -> Attempt<bool> {
+    pub(super) fn holds(&self, condition: &str) -> Answered<bool> {
         Ok(self.value::<u8>(&format!("SELECT CASE WHEN {condition} THEN 1 ELSE 0 END"))? == 1)
     }
 
     /// The columns of a query that gives no rows.
-    pub(super) fn describe(&self, sql: &str) -> Attempt<Vec<ColumnMetadata>> {
+    pub(super) fn describe(&self, sql: &str) -> Answered<Vec<ColumnMetadata>> {
         self.wait(async |client| {
             client.execute(sql.to_owned(), ()).await?;
             let has_columns = client.on_rows() || client.advance_to_rows().await?;
@@ -148,13 +148,13 @@ impl Session {
     }
 
     /// Until [`Self::end`]. The snapshot itself begins with the first read of a table.
-    pub(super) fn begin_snapshot(&self) -> Attempt {
+    pub(super) fn begin_snapshot(&self) -> Answered {
         self.run("SET TRANSACTION ISOLATION LEVEL SNAPSHOT")?;
         self.run("BEGIN TRANSACTION")
     }
 
     /// `verb` is `COMMIT` or `ROLLBACK`.
-    pub(super) fn end(&self, verb: &str) -> Attempt {
+    pub(super) fn end(&self, verb: &str) -> Answered {
         self.run(&format!("IF @@TRANCOUNT > 0 {verb}"))?;
         self.run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
     }
@@ -194,11 +194,11 @@ impl Connection for Session {
         &self.second
     }
 
-    fn run(&self, sql: &str) -> Attempt {
+    fn run(&self, sql: &str) -> Answered {
         self.each(sql, &mut |_| Ok(()))
     }
 
-    fn stream(&self, query: &str, visit: Visit<MsType>) -> Attempt {
+    fn stream(&self, query: &str, visit: Visit<MsType>) -> Answered {
         self.each(query, visit)
     }
 

@@ -14,7 +14,7 @@ use super::equality::Classes;
 use super::listing::{self, Listed, Listing};
 use super::lookout::{self, SqlServerLookout};
 use super::quote::qualified;
-use super::server::{self, Description};
+use super::server::{self, ServerFacts};
 use super::session::Session;
 use super::syntax::{SqlServerSyntax, any_number};
 use super::{acknowledge, objects, tracker};
@@ -33,7 +33,7 @@ use crate::source::{Acknowledgement, ColumnOf, Extent, Rows, SnapshotInfo, Stamp
 
 pub(super) struct SqlServerSnapshot<'a> {
     database: &'a mut SqlServer,
-    server: Description,
+    server: ServerFacts,
     listing: Listing,
     omissions: Vec<String>,
     /// What the catalog's reads may reach, and what was hidden of that.

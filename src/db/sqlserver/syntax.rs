@@ -3,7 +3,7 @@
 use jiff::fmt::temporal::Pieces;
 
 use super::history::version_literal;
-use super::offset::Offsets;
+use super::offset::UtcOffsets;
 use super::quote::{enclosed, identifier, literal, qualified};
 use super::tracker;
 use super::values::types::{Family, MsType};
@@ -52,7 +52,7 @@ impl<'a> Zone<'a> {
 }
 
 pub(super) struct SqlServerSyntax {
-    pub(super) offsets: Offsets,
+    pub(super) offsets: UtcOffsets,
 }
 
 impl Syntax for SqlServerSyntax {

@@ -27,7 +27,7 @@ use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::source::Stamp;
 use crate::target::{
-    Batch, Contents, RefusalKind, Row, RowDigest, Settings, StoredPosition, TableMapping, Target,
+    Batch, Contents, RefusalKind, EventRow, RowDigest, Settings, StoredPosition, TableMapping, Target,
     Verdict, WriteError, verdict,
 };
 pub(super) use {partner::*, proof::*, schema::*, server::*, table::*, type_name::*};
@@ -118,11 +118,11 @@ impl<D: Executor> SqlTarget<D> {
         })
     }
 
-    fn wanted<'a>(&self, mapping: &'a TableMapping) -> Result<Wanted<'a>> {
+    fn wanted<'a>(&self, mapping: &'a TableMapping) -> Result<WantedTable<'a>> {
         let suffix = if self.history { "_history" } else { "" };
         let schema = self.server.schema().place(mapping, &self.published)?;
         let table = format!("{}{suffix}", mapping.table.table);
-        Ok(Wanted {
+        Ok(WantedTable {
             name: TableName { schema, table },
             mapping,
             history: self.history,
@@ -275,10 +275,10 @@ impl<D: Executor> Target for SqlTarget<D> {
         visited.map_err(|error| cannot_compare(error, &mapping.table))
     }
 
-    fn digest_published(&mut self, mapping: &TableMapping, rows: &[Row]) -> Result<Vec<RowDigest>> {
-        let cells = |row: &Row| Vec::from_iter(mapping.row.cells(row.image).map(|it| it.hash()));
+    fn digest_published(&mut self, mapping: &TableMapping, rows: &[EventRow]) -> Result<Vec<RowDigest>> {
+        let cells = |row: &EventRow| Vec::from_iter(mapping.row.cells(row.image).map(|it| it.hash()));
         let Some(table) = self.comparable(mapping)? else {
-            let unmatched = |row: &Row| RowDigest {
+            let unmatched = |row: &EventRow| RowDigest {
                 identity: xxh3_128(row.key),
                 fields: cells(row),
                 key: mapping.show_key(row.key),

@@ -21,7 +21,7 @@ pub(crate) const OUR_TABLE: &str = "created by strandline apply";
 const OUR_COLUMN: &str = "created by strandline apply, for ";
 
 /// A column as it should be.
-pub(crate) struct Definition {
+pub(crate) struct WantedColumn {
     pub(crate) name: String,
     pub(crate) declared: String,
     /// `NOT NULL`, which only a new table can have.
@@ -32,8 +32,8 @@ pub(crate) struct Definition {
 
 /// What a table lacks.
 pub(crate) struct Alteration<'a, T> {
-    pub(crate) added: Vec<Definition>,
-    pub(crate) retyped: Vec<(&'a StoredColumn<T>, Definition)>,
+    pub(crate) added: Vec<WantedColumn>,
+    pub(crate) retyped: Vec<(&'a StoredColumn<T>, WantedColumn)>,
 }
 
 /// Such as all of the connector's tables.
@@ -64,10 +64,10 @@ pub(crate) trait TargetSchema {
         Ok(Self::fitted_type(field, mapping))
     }
     /// The column's name and type, as `CREATE TABLE` takes them.
-    fn column_sql(&self, column: &Definition) -> String;
+    fn column_sql(&self, column: &WantedColumn) -> String;
     /// `body` has the columns and the primary key.
-    fn create(&self, wanted: &Wanted, body: &str, columns: &[Definition]) -> Result<()>;
-    fn alter(&self, wanted: &Wanted, alteration: &Alteration<Self::Type>) -> Result<()>;
+    fn create(&self, wanted: &WantedTable, body: &str, columns: &[WantedColumn]) -> Result<()>;
+    fn alter(&self, wanted: &WantedTable, alteration: &Alteration<Self::Type>) -> Result<()>;
     /// Gives a table that we created its mapping's key, if it can. Says whether it altered it.
     fn follow_key(&self, _: &TargetTable<Self::Type>, _at: Stamp) -> Result<bool> {
         Ok(false)
@@ -75,13 +75,13 @@ pub(crate) trait TargetSchema {
 }
 
 /// The table that a mapping needs.
-pub(crate) struct Wanted<'a> {
+pub(crate) struct WantedTable<'a> {
     pub(crate) name: TableName,
     pub(crate) mapping: &'a TableMapping,
     pub(crate) history: bool,
 }
 
-impl Wanted<'_> {
+impl WantedTable<'_> {
     /// Gives the table once it is as wanted. Only its latest mapping may change a column's type.
     pub(super) fn define<S: TargetSchema>(
         &self,
@@ -171,8 +171,8 @@ impl Wanted<'_> {
     }
 }
 
-fn define_column(name: &str, declared: &str, is_required: bool) -> Definition {
-    Definition {
+fn define_column(name: &str, declared: &str, is_required: bool) -> WantedColumn {
+    WantedColumn {
         name: name.to_owned(),
         declared: declared.to_owned(),
         is_required,

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::{TargetSchema, TargetTable, TargetType, Wanted};
+use super::{TargetSchema, TargetTable, TargetType, WantedTable};
 use crate::error::Result;
 use crate::source::Stamp;
-use crate::target::{Batch, Contents, Row, RowDigest, Settings, WriteResult};
+use crate::target::{Batch, Contents, EventRow, RowDigest, Settings, WriteResult};
 
 /// What a transaction is for.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,23 +53,23 @@ pub(crate) trait TargetServer: Sized {
     fn commit(&mut self) -> WriteResult;
 
     /// See [`crate::target::Target::move_sequences`].
-    fn move_sequences(&self, table: &Wanted) -> Result<()>;
+    fn move_sequences(&self, table: &WantedTable) -> Result<()>;
 }
 
 /// A table of the server `D`, matched with its events.
 pub(crate) type Matched<D> = Rc<TargetTable<<D as TargetServer>::Type>>;
 /// Rows, with the table that takes them.
 pub(crate) type Write<'a, T> = (Rc<TargetTable<T>>, &'a Batch<'a>);
-pub(crate) type Load<'a, T> = (Rc<TargetTable<T>>, &'a dyn Contents);
+pub(crate) type TableLoad<'a, T> = (Rc<TargetTable<T>>, &'a dyn Contents);
 pub(crate) type VisitDigest<'a> = &'a mut dyn FnMut(RowDigest) -> Result<()>;
 
 /// A way to write rows. Each method keeps the promises of its namesake in `Target`.
 pub(crate) trait Executor: TargetServer {
     fn bulk_insert(&mut self, write: &Write<Self::Type>, are_new: bool) -> WriteResult<bool>;
     fn write(&mut self, writes: &[Write<Self::Type>]) -> WriteResult;
-    fn load(&mut self, loads: &[Load<Self::Type>], prunes: bool, at: Stamp) -> Result<()>;
+    fn load(&mut self, loads: &[TableLoad<Self::Type>], prunes: bool, at: Stamp) -> Result<()>;
 
     /// These digests have a hash for each of the table's columns, and not for each field.
     fn digest_stored(&self, table: &Matched<Self>, visit: VisitDigest) -> WriteResult;
-    fn digest_published(&self, table: &Matched<Self>, rows: &[Row]) -> WriteResult<Vec<RowDigest>>;
+    fn digest_published(&self, table: &Matched<Self>, rows: &[EventRow]) -> WriteResult<Vec<RowDigest>>;
 }

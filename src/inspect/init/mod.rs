@@ -38,11 +38,11 @@ pub(crate) struct Report {
     pub(crate) configuration: String,
     /// In publishing order.
     pub(crate) tables: Vec<Suggestion>,
-    pub(crate) left_out: Vec<LeftOut>,
+    pub(crate) left_out: Vec<SkippedTable>,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct LeftOut {
+pub(crate) struct SkippedTable {
     pub(crate) table: String,
     pub(crate) reason: String,
     /// A pattern would select the table, so it must be listed under `except`.
@@ -72,7 +72,7 @@ pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Repo
 
     let (tables, left_out) = choose(&config, &catalog, &estimates)?;
     if tables.is_empty() {
-        let line = |it: &LeftOut| format!("\n  {}: {}", it.table, it.reason);
+        let line = |it: &SkippedTable| format!("\n  {}: {}", it.table, it.reason);
         let reasons: String = left_out.iter().map(line).collect();
         let remedy = if reasons.is_empty() {
             "; check the database in --url, and --table"
@@ -113,7 +113,7 @@ fn choose(
     config: &Config,
     catalog: &Catalog,
     estimates: &BTreeMap<RelationId, u64>,
-) -> Result<(Vec<Suggestion>, Vec<LeftOut>)> {
+) -> Result<(Vec<Suggestion>, Vec<SkippedTable>)> {
     let mut suggestions = BTreeMap::new();
     let mut entries = Vec::new();
     let mut left_out = Vec::new();
@@ -125,7 +125,7 @@ fn choose(
             continue;
         }
         if let Some(reason) = suggest::objection(relation, &parents) {
-            left_out.push(LeftOut {
+            left_out.push(SkippedTable {
                 table,
                 reason,
                 is_refused: false,
@@ -144,7 +144,7 @@ fn choose(
     for (table, reason) in plan.problems.by_table {
         let table = table.to_string();
         suggestions.remove(&table);
-        left_out.push(LeftOut {
+        left_out.push(SkippedTable {
             table,
             reason,
             is_refused: true,

@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 
 use super::selection::{EntryList, Pattern, matches};
-use super::{LeftOut, Options, Suggestion, WrittenUrl};
+use super::{SkippedTable, Options, Suggestion, WrittenUrl};
 use crate::config::ident;
 use crate::error::some_of;
 
@@ -131,7 +131,7 @@ pub(super) fn stream(topic: Option<&str>, tables: &[String]) -> String {
     format!("\n{why}[[stream]]\ntopic = {topic}\ntables = [\n{tables}]\n")
 }
 
-pub(super) fn left_out(tables: &[LeftOut]) -> String {
+pub(super) fn left_out(tables: &[SkippedTable]) -> String {
     let lines = tables.iter().map(|it| (&it.table, it.reason.clone()));
     remarks("Left out:", lines)
 }

@@ -2,7 +2,7 @@
 //!
 //! Invariant: only a table that needs an entry gets one, so later tables are picked up too.
 
-use super::{LeftOut, Suggestion};
+use super::{SkippedTable, Suggestion};
 use crate::config::TablePattern;
 
 #[derive(Default)]
@@ -20,12 +20,12 @@ impl<'a> EntryList<'a> {
     pub(super) fn new(
         given: &'a [TablePattern],
         tables: &'a [Suggestion],
-        left_out: &'a [LeftOut],
+        left_out: &'a [SkippedTable],
     ) -> Self {
         let mut selection = Self::default();
         for (index, name) in given.iter().enumerate() {
             if name.exact().is_none() && !given[..index].contains(name) {
-                let is_excepted = |it: &&LeftOut| it.is_refused && matches(name, &it.table);
+                let is_excepted = |it: &&SkippedTable| it.is_refused && matches(name, &it.table);
                 let except = left_out.iter().filter(is_excepted);
                 let except = except.map(|it| it.table.as_str()).collect();
                 selection.patterns.push(Pattern { name, except });

@@ -23,7 +23,7 @@ use crate::observe::Observer;
 use crate::plan::{Plan, Table};
 use crate::replay::damage::{Damage, resync_arguments};
 use crate::source::Source;
-use settle::{Settling, Verdict};
+use settle::{Settling, WaitEnd};
 pub(crate) use suspects::Difference;
 use suspects::Suspects;
 
@@ -111,7 +111,7 @@ pub(crate) fn run(
     }
 
     let mut suspects = Suspects::of(&first, inspector.replica.spill())?;
-    let mut verdict = Verdict::Confirmed;
+    let mut verdict = WaitEnd::Confirmed;
     if !first.cycle.delta.is_empty() {
         let settling = Settling {
             inspector: &mut inspector,
@@ -146,7 +146,7 @@ pub(crate) fn run(
     }
     Ok(Report {
         ok,
-        confirmed: behind.is_empty() || verdict == Verdict::Confirmed,
+        confirmed: behind.is_empty() || verdict == WaitEnd::Confirmed,
         tables,
         topics,
         advice,
@@ -237,12 +237,12 @@ fn table_report(
 }
 
 /// `behind` are the tables whose topics are intact, and yet differ from them.
-fn advice(verdict: Verdict, behind: &[&Table], damaged: &[&Table]) -> Vec<String> {
+fn advice(verdict: WaitEnd, behind: &[&Table], damaged: &[&Table]) -> Vec<String> {
     let mut advice = Vec::new();
-    match verdict { _ if behind.is_empty() => {} Verdict::Confirmed => {}
-Verdict::Deserted => advice.push("no connector is running, so these may only be changes since the last cycle; `strandline run \
+    match verdict { _ if behind.is_empty() => {} WaitEnd::Confirmed => {}
+WaitEnd::Deserted => advice.push("no connector is running, so these may only be changes since the last cycle; `strandline run \
      --once` publishes those".to_owned()),
-Verdict::NoCycleWithin(time) => advice.push(format!("no later cycle was recorded within {}s, so these may still be in flight; see `strandline \
+WaitEnd::NoCycleWithin(time) => advice.push(format!("no later cycle was recorded within {}s, so these may still be in flight; see `strandline \
      status`, or give a longer --wait", time.as_secs())), }
     for table in behind.iter().filter(|it| settle::sweep_of(it).is_some()) {
         advice.push(format!(

@@ -32,7 +32,7 @@ const CYCLES_ON_A_BUSY_TABLE: u32 = 3;
 const PATIENCE_WITH_DAMAGE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum WaitEnd {
     Confirmed,
     /// No connector is running, and nothing is changing.
     Deserted,
@@ -56,14 +56,14 @@ pub(super) struct Settling<'a> {
 impl<'a> Settling<'a> {
     /// With `wait`, a cycle is waited for even if no connector seems to be running, as under a
     /// scheduler.
-    pub(super) fn run(mut self, wait: Option<Duration>, has_damage: bool) -> Result<Verdict> {
+    pub(super) fn run(mut self, wait: Option<Duration>, has_damage: bool) -> Result<WaitEnd> {
         let patience = match wait {
             Some(wait) => wait,
             None if has_damage => PATIENCE_WITH_DAMAGE,
             None => self.usual_patience(),
         };
         if patience.is_zero() {
-            return Ok(Verdict::NoCycleWithin(patience));
+            return Ok(WaitEnd::NoCycleWithin(patience));
         }
         let mut pause = FIRST_PAUSE.max(self.first.read_time * REST_FACTOR);
         let started = Instant::now();
@@ -76,7 +76,7 @@ impl<'a> Settling<'a> {
         let mut was_running = is_running(self.inspector)?;
         let verdict = loop {
             if self.doubtful().is_empty() {
-                return Ok(Verdict::Confirmed);
+                return Ok(WaitEnd::Confirmed);
             }
             stop::sleep(TICK)?;
             let has_committed = self.drop_republished()?;
@@ -96,7 +96,7 @@ impl<'a> Settling<'a> {
             }
             let Some((taken, now_seen)) = self.look_again()? else {
                 if is_overdue {
-                    break Verdict::NoCycleWithin(patience);
+                    break WaitEnd::NoCycleWithin(patience);
                 }
                 continue;
             };
@@ -108,12 +108,12 @@ impl<'a> Settling<'a> {
                 since = taken;
                 deadline = deadline.min(looked + started.elapsed() * 2);
                 if !is_busy || is_overdue || cycles == CYCLES_ON_A_BUSY_TABLE {
-                    break Verdict::Confirmed;
+                    break WaitEnd::Confirmed;
                 }
             } else if is_overdue {
-                break Verdict::NoCycleWithin(patience);
+                break WaitEnd::NoCycleWithin(patience);
             } else if !running && !is_busy && wait.is_none() {
-                break Verdict::Deserted;
+                break WaitEnd::Deserted;
             } else {
                 pause *= 2;
                 if cycles == 0 && !self.doubtful().is_empty() && !announced {
@@ -129,7 +129,7 @@ impl<'a> Settling<'a> {
         self.drop_rewritten()?;
         match cycles {
             0 => Ok(verdict),
-            _ => Ok(Verdict::Confirmed),
+            _ => Ok(WaitEnd::Confirmed),
         }
     }
 

@@ -305,7 +305,7 @@ impl Target for Writer {
         begin_reading(&BTreeSet<TableName>) -> Option<StoredPosition>;
         is_being_written() -> bool;
         digest_stored(&TableMapping, &mut dyn FnMut(RowDigest) -> Result<()>) -> ();
-        digest_published(&TableMapping, &[target::Row]) -> Vec<RowDigest>;
+        digest_published(&TableMapping, &[target::EventRow]) -> Vec<RowDigest>;
     }
 }
 

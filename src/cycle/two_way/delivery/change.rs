@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::event::avro::{put_bytes, put_long, take_bytes, take_long};
 use crate::event::envelope::Op;
 use crate::event::layout::Layout;
-use crate::target::queue::{Blockers, Item};
+use crate::target::queue::{Blockers, QueueItem};
 
 pub(crate) struct RowChange {
     pub(crate) table: usize,
@@ -21,7 +21,7 @@ pub(crate) struct RowChange {
     pub(super) is_entangled: bool,
 }
 
-impl Item for RowChange {
+impl QueueItem for RowChange {
     fn bytes(&self) -> usize {
         let images = self.before.iter().chain(&self.after);
         size_of::<Self>() + self.key.len() + images.map(Vec::len).sum::<usize>()

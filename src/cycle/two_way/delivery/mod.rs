@@ -19,7 +19,7 @@ use super::journal::{Journal, Note};
 use crate::config::{ConflictRule, Side};
 use crate::error::{Error, Kind, Result};
 use crate::plan::Plan;
-use crate::target::queue::{MAX_BYTES, Queue, Reason, Sent, Waiting};
+use crate::target::queue::{MAX_BYTES, Queue, Reason, Taken, Waiting};
 use crate::target::{Partner, RefusalKind};
 use change::{RowChange, WaitingReferences};
 pub(crate) use merge::Merger;
@@ -115,8 +115,8 @@ impl<'a> Delivery<'a> {
         self.batch_bytes = 0;
         let batch = std::mem::take(&mut self.batch);
         match self.queue.send(&mut self.receiver, batch)? {
-            Sent::All => Ok(()),
-            Sent::Full(_) => Err(self.too_much_waits()),
+            Taken::All => Ok(()),
+            Taken::Full(_) => Err(self.too_much_waits()),
         }
     }
 

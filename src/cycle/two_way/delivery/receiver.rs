@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::event::key;
 use crate::target::queue::{Answer, Writer};
-use crate::target::{Batch, Refusal, RefusalKind, Row, Verdict};
+use crate::target::{Batch, Refusal, RefusalKind, EventRow, Verdict};
 
 pub(super) struct Receiver<'a> {
     merger: Merger<'a>,
@@ -116,7 +116,7 @@ impl<'a> Receiver<'a> {
                 at: 0,
                 rows: Vec::new(),
             });
-            batch.rows.push(Row {
+            batch.rows.push(EventRow {
                 key,
                 image,
                 replaces: decision.replaces.as_deref(),

@@ -6,7 +6,7 @@ use jiff::civil;
 use mysql_async::Value;
 use num_bigint::BigInt;
 
-use super::original::{MARK, Sent};
+use super::original::{MARK, WireValue};
 use super::spelling;
 use super::types::MyType;
 use crate::config::TimePrecision;
@@ -81,7 +81,7 @@ impl Codec {
             }
             // A document whose numbers do not parse back is marked too, and needs no original.
             (Self::Text, Value::Bytes(sent)) if sent.first() == Some(&MARK) => {
-                avro::put_bytes(out, Sent::parse(sent)?.text.as_bytes());
+                avro::put_bytes(out, WireValue::parse(sent)?.text.as_bytes());
             }
             (Self::Text | Self::JsonText, Value::Bytes(text)) => {
                 avro::put_bytes(out, utf8(text)?.as_bytes())

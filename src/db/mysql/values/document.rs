@@ -30,7 +30,7 @@ enum Node<'a> {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Step {
+enum DocumentStep {
     Member(String),
     Item(usize),
 }
@@ -67,16 +67,16 @@ impl<'a> Node<'a> {
     }
 
     /// `visit` gets each string's path, number and text.
-    fn each_string(&self, path: &mut Vec<Step>, visit: &mut dyn FnMut(&[Step], usize, &str)) {
+    fn each_string(&self, path: &mut Vec<DocumentStep>, visit: &mut dyn FnMut(&[DocumentStep], usize, &str)) {
         let children: Vec<_> = match self {
             Self::Object(members) => members
                 .iter()
-                .map(|(name, node)| (Step::Member(name.clone()), node))
+                .map(|(name, node)| (DocumentStep::Member(name.clone()), node))
                 .collect(),
             Self::Array(items) => items
                 .iter()
                 .enumerate()
-                .map(|(place, node)| (Step::Item(place), node))
+                .map(|(place, node)| (DocumentStep::Item(place), node))
                 .collect(),
             Self::String(number, text) => return visit(path, *number, text),
             Self::Other(_) => return,
@@ -89,7 +89,7 @@ impl<'a> Node<'a> {
     }
 
     /// The numbers of the strings that pass the test.
-    fn strings(&self, is_wanted: impl Fn(&[Step], usize, &str) -> bool) -> Vec<usize> {
+    fn strings(&self, is_wanted: impl Fn(&[DocumentStep], usize, &str) -> bool) -> Vec<usize> {
         let mut numbers = Vec::new();
         self.each_string(&mut Vec::new(), &mut |path, number, text| {
             if is_wanted(path, number, text) {
@@ -197,21 +197,21 @@ pub(super) fn paths_of_strings(value: &str) -> String {
 }
 
 /// As in `$.a."b c"[0]`.
-fn parse_path(path: &str) -> Option<Vec<Step>> {
+fn parse_path(path: &str) -> Option<Vec<DocumentStep>> {
     let mut steps = Vec::new();
     let mut rest = path.strip_prefix('$')?;
     while !rest.is_empty() {
         let length = if let Some(item) = rest.strip_prefix('[') {
             let (place, _) = item.split_once(']')?;
-            steps.push(Step::Item(place.parse().ok()?));
+            steps.push(DocumentStep::Item(place.parse().ok()?));
             place.len() + 2
         } else if rest.starts_with(".\"") {
             let mut names = serde_json::Deserializer::from_str(&rest[1..]).into_iter();
-            steps.push(Step::Member(names.next()?.ok()?));
+            steps.push(DocumentStep::Member(names.next()?.ok()?));
             names.byte_offset() + 1
         } else {
             let name = rest.strip_prefix('.')?.split(['.', '[']).next()?;
-            steps.push(Step::Member(name.to_owned()));
+            steps.push(DocumentStep::Member(name.to_owned()));
             name.len() + 1
         };
         rest = &rest[length..];
@@ -246,7 +246,7 @@ pub(crate) fn is_original(original: &str) -> bool {
 /// The original without the values that SQL cannot make, which are written as strings.
 pub(crate) fn writable(original: &str, text: &str) -> Option<String> {
     let typed = listed(original);
-    let is_writable = |_: &[Step], number, text: &str| {
+    let is_writable = |_: &[DocumentStep], number, text: &str| {
         typed.binary_search(&number).is_ok() && typed_in_sql(text).is_some()
     };
     listing(&Node::parse(text)?.strings(is_writable))

@@ -7,7 +7,7 @@ use mysql_async::Value;
 use serde::de::IgnoredAny;
 
 use super::codec::{Codec, duration, instant};
-use super::original::{MARK, Sent};
+use super::original::{MARK, WireValue};
 use super::spelling;
 use super::types::{Family, MyType};
 use crate::config::TimePrecision;
@@ -78,7 +78,7 @@ fn odd_date(column: &MyType, value: &Value) -> Option<Inexact<Value>> {
 
 /// Under `as_text`, a text is published as it is spelt, so that keys stay apart.
 fn marked(column: &MyType, codec: &Codec, bytes: &[u8]) -> Option<Inexact<Value>> {
-    let sent = Sent::parse(bytes).ok()?;
+    let sent = WireValue::parse(bytes).ok()?;
     let is_spelt = matches!(codec, Codec::Spelled(..)) && column.family == Family::Text;
     let stand_in = (!is_spelt).then(|| sent.text.into());
     Some(own(sent.original(column)?, stand_in))

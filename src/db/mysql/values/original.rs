@@ -25,13 +25,13 @@ const FAITHFUL_CHARACTER_SETS: [&str; 9] = [
 ];
 
 /// A value as the server has sent it.
-pub(super) struct Sent<'a> {
+pub(super) struct WireValue<'a> {
     /// What stands between the marks.
     note: Option<&'a str>,
     pub(super) text: &'a str,
 }
 
-impl<'a> Sent<'a> {
+impl<'a> WireValue<'a> {
     pub(super) fn parse(bytes: &'a [u8]) -> Result<Self, Unfit> {
         let (note, text) = match Vec::from_iter(bytes.splitn(3, |byte| *byte == MARK))[..] {
             [[], note, text] => (Some(utf8(note)?), utf8(text)?),

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use mysql_async::Value;
 
 use super::codec::{bits, utf8};
-use super::original::{self, MARK, Sent, stored_bytes};
+use super::original::{self, MARK, WireValue, stored_bytes};
 use super::types::{Family, MyType};
 use super::{document, labels};
 use crate::db::mysql::quote::{bytes_literal, identifier, joined, list, literal};
@@ -28,7 +28,7 @@ pub(crate) fn text<'a>(column: &MyType, value: &'a Value) -> Result<Cow<'a, str>
         (Family::Bit, _) => format!("{:01$b}", bits(value)?, column.length as usize),
         (Family::Binary | Family::Geometry, Value::Bytes(bytes)) => in_hex(bytes),
         (Family::Text | Family::Json, Value::Bytes(bytes)) if bytes.first() == Some(&MARK) => {
-            let sent = Sent::parse(bytes)?;
+            let sent = WireValue::parse(bytes)?;
             match sent.original(column) {
                 Some(original) => original::spell(column, &original, sent.text),
                 None => return Ok(Cow::Borrowed(sent.text)),

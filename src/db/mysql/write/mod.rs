@@ -16,15 +16,15 @@ use super::quote::literal;
 use super::session::Session;
 use super::values::types::MyType;
 use crate::config::TableName;
-use crate::db::rowwise::write::{Change, Checks, Referrer, RowServer, Work};
+use crate::db::rowwise::write::{TableSteps, Checks, Referrer, RowServer, Work};
 use crate::db::rowwise::{Connection, Visit};
 use crate::db::watch::{Watch, Watched};
 use crate::db::write::{
-    OwnTable, Purpose, SqlTarget, TargetSchema, TargetServer, TargetTable, Wanted,
+    OwnTable, Purpose, SqlTarget, TargetSchema, TargetServer, TargetTable, WantedTable,
 };
 use crate::error::{Error, Kind, Result};
 use crate::target::{Settings, WriteResult, verdict};
-use references::{References, Suspects};
+use references::{References, PossibleOrphans};
 use schema::MySqlSchema;
 
 pub(crate) type MySqlTarget = SqlTarget<MySqlWriter>;
@@ -41,7 +41,7 @@ const BEGIN_READING: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ON
 
 pub(crate) struct MySqlWriter {
     /// Dropped before the session is.
-    transaction: Transaction,
+    transaction: TransactionState,
     session: Session,
     watch: Watch<MySqlLookout>,
     settings: Settings,
@@ -52,7 +52,7 @@ pub(crate) struct MySqlWriter {
 
 /// What is known for as long as one transaction lasts.
 #[derive(Default)]
-struct Transaction {
+struct TransactionState {
     kept_alive: Option<Watched<MySqlLookout>>,
     /// The tables for which two-way sync gives way.
     watched: HashMap<TableName, Watched<MySqlLookout>>,
@@ -109,7 +109,7 @@ impl TargetServer for MySqlWriter {
         let session = Session::open(address, timeout)?;
         session.run("SET SESSION lock_wait_timeout = 3600")?;
         Ok(Self {
-            transaction: Transaction::default(),
+            transaction: TransactionState::default(),
             session,
             watch: Watch::new(MySqlLookout::new(address, timeout), timeout),
             settings: settings.clone(),
@@ -154,7 +154,7 @@ impl TargetServer for MySqlWriter {
 
     fn begin(&mut self, purpose: Purpose) -> Result<()> {
         let watched = self.session.give_way_with(&self.watch, Vec::new());
-        self.transaction = Transaction::default();
+        self.transaction = TransactionState::default();
         self.transaction.kept_alive = Some(watched);
         self.purpose = purpose;
         self.session.end("ROLLBACK")?;
@@ -197,7 +197,7 @@ impl TargetServer for MySqlWriter {
     }
 
     /// `AUTO_INCREMENT` moves past a written value by itself.
-    fn move_sequences(&self, _: &Wanted) -> Result<()> {
+    fn move_sequences(&self, _: &WantedTable) -> Result<()> {
         Ok(())
     }
 }
@@ -234,12 +234,12 @@ impl RowServer for MySqlWriter {
         self.transaction.references.referrers(&self.session, header)
     }
 
-    fn write_unchecked(&mut self, changes: &[Change<MyType>], checks: Checks) -> WriteResult {
+    fn write_unchecked(&mut self, changes: &[TableSteps<MyType>], checks: Checks) -> WriteResult {
         if self.settings.as_replica {
             return changes.iter().try_for_each(|change| change.carry_out(self));
         }
         let keys = self.transaction.references.keys(&self.session)?.to_vec();
-        let mut suspects = Suspects::default();
+        let mut suspects = PossibleOrphans::default();
         self.between(WITHOUT_CHECKS, &mut |writer| {
             for change in changes {
                 suspects.note_leaving(&writer.session, &keys, change)?;

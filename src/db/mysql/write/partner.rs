@@ -8,7 +8,7 @@ use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::Connection;
 use crate::db::rowwise::decoder::RowDecoder;
-use crate::db::rowwise::write::{Change, Values, finding, would_act};
+use crate::db::rowwise::write::{TableSteps, Values, finding, would_act};
 use crate::db::write::{Matched, OwnTable, TargetServer, TwoWayServer, WHOLE_ROWS, Write};
 use crate::error::Result;
 use crate::plan::Table;
@@ -64,7 +64,7 @@ impl TwoWayServer for MySqlWriter {
     }
 
     fn would_cascade(&mut self, (table, deletes): &Write<MyType>) -> Result<bool> {
-        let change = Change::new(table, deletes.at).plan(self, deletes.op, &deletes.rows, false);
+        let change = TableSteps::new(table, deletes.at).plan(self, deletes.op, &deletes.rows, false);
         let acts = change.and_then(|change| would_act(self, &[change]));
         // A row whose key cannot be looked up is not there.
         Ok(verdict(acts)?.unwrap_or(false))

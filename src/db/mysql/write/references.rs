@@ -17,7 +17,7 @@ use crate::db::mysql::values::original::{is_faithful, stored_bytes};
 use crate::db::mysql::values::spelling;
 use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::Connection;
-use crate::db::rowwise::write::{Change, Referrer, finding, referred_rows, refers};
+use crate::db::rowwise::write::{TableSteps, Referrer, finding, referred_rows, refers};
 use crate::error::Result;
 use crate::target::{Refusal, RefusalKind, WriteResult};
 
@@ -31,7 +31,7 @@ pub(super) struct References {
     keys: Option<Vec<SharedKey>>,
     /// The definitions of the details' tables, which name the actions.
     definitions: BTreeMap<TableName, String>,
-    pub(super) deferred: Suspects,
+    pub(super) deferred: PossibleOrphans,
 }
 
 type SharedKey = Rc<ForeignKey>;
@@ -40,7 +40,7 @@ type Tuples = Option<BTreeSet<String>>;
 
 /// By detail and constraint.
 #[derive(Default)]
-pub(super) struct Suspects(BTreeMap<(TableName, String), (SharedKey, Tuples)>);
+pub(super) struct PossibleOrphans(BTreeMap<(TableName, String), (SharedKey, Tuples)>);
 
 impl References {
     pub(super) fn keys(&mut self, session: &Session) -> Result<&[SharedKey]> {
@@ -75,13 +75,13 @@ impl References {
     }
 }
 
-impl Suspects {
+impl PossibleOrphans {
     /// Adds the values that a change is about to take from headers, and that details refer to.
     pub(super) fn note_leaving(
         &mut self,
         session: &Session,
         keys: &[SharedKey],
-        change: &Change<MyType>,
+        change: &TableSteps<MyType>,
     ) -> WriteResult {
         for key in keys.iter().filter(|key| key.header == change.table.name) {
             let referrer = referrer(key, Actions::default());
@@ -98,7 +98,7 @@ impl Suspects {
         &mut self,
         session: &Session,
         keys: &[SharedKey],
-        change: &Change<MyType>,
+        change: &TableSteps<MyType>,
     ) -> WriteResult {
         for key in keys.iter().filter(|key| key.detail == change.table.name) {
             for rows in finding(&change.table, change.written())? {

@@ -11,8 +11,8 @@ use crate::db::mysql::values::types::{Family, MARIADB_EXACT, MYSQL_EXACT, MyType
 use crate::db::rowwise::Connection;
 use crate::db::text::TextFormat;
 use crate::db::write::{
-    Alteration, Definition, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames,
-    TargetSchema, TypeName, Wanted, key_part_bytes,
+    Alteration, WantedColumn, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames,
+    TargetSchema, TypeName, WantedTable, key_part_bytes,
 };
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
@@ -109,12 +109,12 @@ impl TargetSchema for MySqlSchema<'_> {
         name.to_owned()
     }
 
-    fn column_sql(&self, column: &Definition) -> String {
+    fn column_sql(&self, column: &WantedColumn) -> String {
         self.column_as(column, &column.declared)
     }
 
     /// On another connection, so that the cycle goes on.
-    fn create(&self, Wanted { name, .. }: &Wanted, body: &str, _: &[Definition]) -> Result<()> {
+    fn create(&self, WantedTable { name, .. }: &WantedTable, body: &str, _: &[WantedColumn]) -> Result<()> {
         let session = self.writer.session.open_another()?;
         let exists = "SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ";
         let exists = exists.to_owned() + &literal(&name.schema);
@@ -132,7 +132,7 @@ impl TargetSchema for MySqlSchema<'_> {
         }
     }
 
-    fn alter(&self, wanted: &Wanted, alteration: &Alteration<MyType>) -> Result<()> {
+    fn alter(&self, wanted: &WantedTable, alteration: &Alteration<MyType>) -> Result<()> {
         let name = &wanted.name;
         // The named lock outlasts the transaction, so the position stays as it was read.
         let session = &self.writer.session;
@@ -167,7 +167,7 @@ impl TargetSchema for MySqlSchema<'_> {
 
 impl MySqlSchema<'_> {
     /// Text gets the collation that holds no two values equal.
-    fn column_as(&self, column: &Definition, declared: &str) -> String {
+    fn column_as(&self, column: &WantedColumn, declared: &str) -> String {
         let mut sql = format!("{} {declared}", identifier(&column.name));
         if MyType::parse(declared, None).family == Family::Text {
             let exact = if self.writer.session.is_mariadb {

@@ -30,7 +30,7 @@ const TCP_USER_TIMEOUT_MILLIS: u32 = 60_000;
 #[derive(Clone)]
 pub(crate) struct Address {
     /// Never empty; tried in order.
-    pub(super) servers: Vec<Server>,
+    pub(super) servers: Vec<Host>,
     pub(super) database: String,
     user: String,
     pub(super) password: Password,
@@ -85,8 +85,8 @@ impl Address {
         &self.user
     }
 
-    pub(super) fn describe(&self, servers: &[Server]) -> String {
-        let servers: Vec<String> = servers.iter().map(Server::to_string).collect();
+    pub(super) fn describe(&self, servers: &[Host]) -> String {
+        let servers: Vec<String> = servers.iter().map(Host::to_string).collect();
         format!("{}@{}/{}", self.user, servers.join(","), self.database)
     }
 }
@@ -119,7 +119,7 @@ impl fmt::Debug for Address {
 }
 
 #[derive(Clone)]
-pub(super) struct Server {
+pub(super) struct Host {
     /// A name, an IP address or the directory of a Unix socket.
     host: String,
     /// Where to connect in place of looking `host` up.
@@ -127,7 +127,7 @@ pub(super) struct Server {
     pub(super) port: u16,
 }
 
-impl Server {
+impl Host {
     pub(super) fn is_socket(&self) -> bool {
         self.host.starts_with('/') && self.hostaddr.is_none()
     }
@@ -145,7 +145,7 @@ impl Server {
     }
 }
 
-impl fmt::Display for Server {
+impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.host.contains(':') {
             return write!(f, "[{}]:{}", self.host, self.port);
@@ -154,7 +154,7 @@ impl fmt::Display for Server {
     }
 }
 
-fn servers(parameters: &Parameters) -> Result<Vec<Server>, String> {
+fn servers(parameters: &Parameters) -> Result<Vec<Host>, String> {
     let list = |key| -> Vec<&str> {
         let items = parameters.get(key).into_iter().flat_map(|it| it.split(','));
         items.map(str::trim).collect()
@@ -184,7 +184,7 @@ fn servers(parameters: &Parameters) -> Result<Vec<Server>, String> {
         };
         let address = item(&addresses, index);
         let hostaddr = address.as_deref().map(str::parse).transpose();
-        Ok(Server {
+        Ok(Host {
             hostaddr: hostaddr
                 .map_err(|_| "hostaddr must be an IP address; give a name as host")?,
             host: item(&hosts, index)

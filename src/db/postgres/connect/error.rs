@@ -21,7 +21,7 @@ pub(crate) struct ConnectError {
 pub(super) struct ServerFailure {
     /// As `user@host:port/database`.
     pub(super) server: String,
-    pub(super) failure: Failure,
+    pub(super) failure: HostFailure,
 }
 
 impl ConnectError {
@@ -35,8 +35,8 @@ impl ConnectError {
     /// Whether the same attempt may succeed later with nothing changed on our side.
     pub(crate) fn is_transient(&self) -> bool {
         // A password that is being rotated reaches the server and us at different times.
-        let may_be_rotation = |failure: &Failure| {
-            self.has_logged_in_before && matches!(failure.kind, Kind::Login | Kind::Local)
+        let may_be_rotation = |failure: &HostFailure| {
+            self.has_logged_in_before && matches!(failure.kind, Reason::Login | Reason::Local)
         };
         self.failures
             .iter()
@@ -58,7 +58,7 @@ impl fmt::Display for ConnectError {
 impl Error for ConnectError {}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum Reason {
     /// The server is away, silent or hung up.
     Outage,
     /// The server answered, and said not now.
@@ -78,16 +78,16 @@ enum Kind {
 /// What went wrong with one server. It displays as its cause.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{cause}")]
-pub(super) struct Failure {
-    kind: Kind,
+pub(super) struct HostFailure {
+    kind: Reason,
     cause: String,
     remedy: &'static str,
 }
 
 const UNREACHABLE: &str = "check the host and port, and that the server runs and can be reached";
 
-impl Failure {
-    fn new(kind: Kind, cause: String, remedy: &'static str) -> Self {
+impl HostFailure {
+    fn new(kind: Reason, cause: String, remedy: &'static str) -> Self {
         Self {
             kind,
             cause,
@@ -95,7 +95,7 @@ impl Failure {
         }
     }
     pub(super) fn local(cause: String, remedy: &'static str) -> Self {
-        Self::new(Kind::Local, cause, remedy)
+        Self::new(Reason::Local, cause, remedy)
     }
 
     pub(super) fn no_password(cause: String) -> Self {
@@ -107,7 +107,7 @@ impl Failure {
 
     pub(super) fn timed_out(limit: Duration) -> Self {
         let cause = format!("no answer within {}", crate::error::show_duration(limit));
-        Self::new(Kind::Outage, cause, UNREACHABLE)
+        Self::new(Reason::Outage, cause, UNREACHABLE)
     }
 
     pub(super) fn from_driver(error: &tokio_postgres::Error) -> Self {
@@ -118,12 +118,12 @@ impl Failure {
             return own.clone();
         }
         let (kind, remedy) = if let Some(remedy) = tls_error::remedy(error) {
-            (Kind::Setup, remedy)
+            (Reason::Setup, remedy)
         } else if error.is_closed()
             || tls_error::is_hang_up(error)
             || find::<io::Error>(error).is_some()
         {
-            (Kind::Outage, UNREACHABLE)
+            (Reason::Outage, UNREACHABLE)
         } else {
             driver_objection(error)
         };
@@ -138,25 +138,25 @@ impl Failure {
             |phrase| *code == SqlState::PROTOCOL_VIOLATION && message.contains(phrase);
         let (kind, remedy) =
             if *code == SqlState::INVALID_PASSWORD || pooler_says("authentication failed") {
-                (Kind::Login, "check the user and the password")
+                (Reason::Login, "check the user and the password")
             } else if *code == SqlState::INVALID_AUTHORIZATION_SPECIFICATION
                 || pooler_says("no such user")
                 || pooler_says("SSL required")
             {
                 (
-                    Kind::Login,
+                    Reason::Login,
                     "check the role, sslmode, sslcert and the server's pg_hba.conf",
                 )
             } else if *code == SqlState::INVALID_CATALOG_NAME || pooler_says("no such database") {
-                (Kind::Refusal, "check the database's name in the URL")
+                (Reason::Refusal, "check the database's name in the URL")
             } else if *code == SqlState::INSUFFICIENT_PRIVILEGE {
-                (Kind::Refusal, "GRANT CONNECT on the database to this role")
+                (Reason::Refusal, "GRANT CONNECT on the database to this role")
             } else if *code == SqlState::TOO_MANY_CONNECTIONS {
-                (Kind::Busy, "wait for a free connection, or raise the limit")
+                (Reason::Busy, "wait for a free connection, or raise the limit")
             } else if *code == SqlState::INTERNAL_ERROR {
                 // Neon and Supavisor give this code to faults that pass, and to others.
                 (
-                    Kind::Busy,
+                    Reason::Busy,
                     "if this does not pass, check the URL and the service",
                 )
             } else if ["08", "53", "57", "58"]
@@ -164,10 +164,10 @@ impl Failure {
                 .any(|class| code.code().starts_with(class))
                 && !pooler_says("startup parameter")
             {
-                (Kind::Busy, "wait until the server accepts connections")
+                (Reason::Busy, "wait until the server accepts connections")
             } else {
                 (
-                    Kind::Refusal,
+                    Reason::Refusal,
                     "check the URL's parameters and the server's log",
                 )
             };
@@ -175,22 +175,22 @@ impl Failure {
     }
 
     fn is_transient(&self) -> bool {
-        matches!(self.kind, Kind::Outage | Kind::Busy)
+        matches!(self.kind, Reason::Outage | Reason::Busy)
     }
 
     /// Only the server's own rule is a reason to give up encryption: a failed handshake or a wrong
     /// password is none. The file's name is never translated.
     pub(super) fn is_by_access_rule(&self) -> bool {
-        self.kind == Kind::Login && self.cause.contains("pg_hba.conf")
+        self.kind == Reason::Login && self.cause.contains("pg_hba.conf")
     }
 
     pub(super) fn is_refusal(&self) -> bool {
-        matches!(self.kind, Kind::Login | Kind::Refusal)
+        matches!(self.kind, Reason::Login | Reason::Refusal)
     }
 
     /// Joins the failures with and without TLS. Either may be the one that the user must act on.
     pub(super) fn or(self, second: Self, how: &str) -> Self {
-        if self.cause == second.cause || second.kind == Kind::NoTls {
+        if self.cause == second.cause || second.kind == Reason::NoTls {
             return self;
         }
         let cause = format!("{self}; on a second try {how}: {second}");
@@ -202,26 +202,26 @@ impl Failure {
 }
 
 /// The driver's own errors have no code and no public type, so only their words tell them apart.
-fn driver_objection(error: &tokio_postgres::Error) -> (Kind, &'static str) {
+fn driver_objection(error: &tokio_postgres::Error) -> (Reason, &'static str) {
     let objection = error.source().map(ToString::to_string).unwrap_or_default();
     if objection.contains("server does not support TLS") {
         (
-            Kind::NoTls,
+            Reason::NoTls,
             "turn on `ssl` in the server, or lower sslmode if the network is trusted",
         )
     } else if objection.contains("password missing") {
         (
-            Kind::Setup,
+            Reason::Setup,
             "give a password in the URL, password_file, PGPASSWORD or ~/.pgpass",
         )
     } else if objection.contains("channel binding") {
         (
-            Kind::Setup,
+            Reason::Setup,
             "use TLS and a SCRAM password, or drop channel_binding=require",
         )
     } else {
         (
-            Kind::Setup,
+            Reason::Setup,
             "check that this is PostgreSQL, with password or certificate authentication",
         )
     }

@@ -22,10 +22,10 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{Client, Config, Socket};
 
-use address::Server;
+use address::Host;
 pub(crate) use address::{Address, redact};
 pub(crate) use error::ConnectError;
-use error::{Failure, ServerFailure};
+use error::{HostFailure, ServerFailure};
 use handshake::TlsConnector;
 use tls::Mode;
 
@@ -45,7 +45,7 @@ impl Address {
                     return Ok(client);
                 }
                 Ok(Err(failure)) => failure,
-                Err(_) => Failure::timed_out(limit),
+                Err(_) => HostFailure::timed_out(limit),
             };
             let server = self.describe(std::slice::from_ref(server));
             failures.push(ServerFailure { server, failure });
@@ -60,7 +60,7 @@ impl Address {
         client.cancel_token().cancel_query(tls).await
     }
 
-    async fn connect_to(&self, server: &Server) -> Result<Client, Failure> {
+    async fn connect_to(&self, server: &Host) -> Result<Client, HostFailure> {
         let mut config = self.driver.clone();
         server.apply(&mut config);
         let password = self.password.read(server, &self.database, self.user());
@@ -82,7 +82,7 @@ impl Address {
         let tls = TlsConnector::new(&self.tls);
         let failure = match open(config.ssl_mode(first_try), tls.clone()).await {
             Ok(client) => return Ok(client),
-            Err(cause) => Failure::from_driver(&cause),
+            Err(cause) => HostFailure::from_driver(&cause),
         };
         let tried_tls = tls.started.load(Ordering::Relaxed);
         let worth_another = if mode == Mode::Prefer {
@@ -97,7 +97,7 @@ impl Address {
         let how = if tried_tls { "without TLS" } else { "with TLS" };
         let client = open(config.ssl_mode(second_try), tls)
             .await
-            .map_err(|cause| failure.clone().or(Failure::from_driver(&cause), how))?;
+            .map_err(|cause| failure.clone().or(HostFailure::from_driver(&cause), how))?;
         if tried_tls {
             tracing::warn!(
                 "connected to {self} without TLS, as sslmode=prefer permits, after: {failure}. \

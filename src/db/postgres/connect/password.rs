@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::address::Server;
-use super::error::Failure;
+use super::address::Host;
+use super::error::HostFailure;
 use super::parameters::Parameters;
 use crate::config::{PasswordSource, Secret};
 use crate::db::password;
@@ -42,18 +42,18 @@ impl Password {
 
     pub(super) async fn read(
         &self,
-        server: &Server,
+        server: &Host,
         database: &str,
         user: &str,
-    ) -> Result<Option<String>, Failure> {
+    ) -> Result<Option<String>, HostFailure> {
         match self {
             Self::File(path) => password::read_alone(path)
                 .map(Some)
-                .map_err(|cause| Failure::local(cause, password::FILE_REMEDY)),
+                .map_err(|cause| HostFailure::local(cause, password::FILE_REMEDY)),
             Self::Command(command) => password::run(command)
                 .await
                 .map(Some)
-                .map_err(Failure::no_password),
+                .map_err(HostFailure::no_password),
             Self::Given(password) => Ok(Some(password.expose().to_owned())),
             Self::Pgpass(path) => {
                 Ok(read_private(path).and_then(|text| look_up(&text, server, database, user)))
@@ -78,7 +78,7 @@ fn read_private(path: &Path) -> Option<String> {
 }
 
 /// The password of the first line that matches.
-fn look_up(text: &str, server: &Server, database: &str, user: &str) -> Option<String> {
+fn look_up(text: &str, server: &Host, database: &str, user: &str) -> Option<String> {
     let port = server.port.to_string();
     let tests: [&dyn Fn(&str) -> bool; 4] = [
         &|field| server.is_called(field),

@@ -14,7 +14,7 @@ use openssl::ssl::{
 use openssl::x509::store::{X509Lookup, X509Store, X509StoreBuilder};
 use openssl::x509::verify::{X509CheckFlags, X509VerifyFlags};
 
-use super::error::Failure;
+use super::error::HostFailure;
 use super::parameters::Parameters;
 use crate::config::Secret;
 use crate::pem::certificates;
@@ -78,14 +78,14 @@ impl File {
         &self,
         remedy: &'static str,
         load: impl FnOnce(&Path, &[u8]) -> Result<T, Box<dyn Error>>,
-    ) -> Result<Option<T>, Failure> {
+    ) -> Result<Option<T>, HostFailure> {
         let loaded = self.path().map(|path| {
             let loaded = fs::read(path)
                 .map_err(Box::from)
                 .and_then(|content| load(path, &content));
             loaded.map_err(|cause| {
                 let cause = super::error::chain(&*cause);
-                Failure::local(
+                HostFailure::local(
                     format!("{} {}: {cause}", self.parameter, path.display()),
                     remedy,
                 )
@@ -134,7 +134,7 @@ impl Tls {
 
     /// Built from a bare context: `SslConnector` would parse the system's whole CA bundle, which
     /// takes longer than the rest of the connection.
-    pub(super) fn session(&self, host: &str) -> Result<Ssl, Failure> {
+    pub(super) fn session(&self, host: &str) -> Result<Ssl, HostFailure> {
         let mut builder = SslContextBuilder::new(SslMethod::tls_client())?;
         builder.set_min_proto_version(Some(self.oldest_version))?;
         builder.set_alpn_protos(b"\x0apostgresql")?;
@@ -164,7 +164,7 @@ impl Tls {
     }
 
     /// The roots to verify with, and no others.
-    fn trusted(&self) -> Result<Option<X509Store>, Failure> {
+    fn trusted(&self) -> Result<Option<X509Store>, HostFailure> {
         let mut store = X509StoreBuilder::new()?;
         if self.system_roots {
             store.set_default_paths()?;
@@ -175,7 +175,7 @@ impl Tls {
                 Ok(roots.try_for_each(|root| store.add_cert(root))?)
             })?;
         } else if self.mode >= Mode::VerifyCa {
-            return Err(Failure::local(
+            return Err(HostFailure::local(
                 "there is no root certificate to verify the server with".to_owned(),
                 "set sslrootcert to the CA's PEM file, or to `system` for a public CA",
             ));
@@ -194,7 +194,7 @@ impl Tls {
     }
 
     /// Loads the client's certificate, if there is one, and its key.
-    fn identify(&self, builder: &mut SslContextBuilder) -> Result<(), Failure> {
+    fn identify(&self, builder: &mut SslContextBuilder) -> Result<(), HostFailure> {
         let certificate =
             self.certificate
                 .load("name a PEM file with the client's certificate", |_, pem| {
@@ -216,11 +216,11 @@ impl Tls {
             builder.set_private_key(&key)?;
             Ok(builder.check_private_key()?)
         })?;
-        key.ok_or_else(|| Failure::local("the client certificate has no key".to_owned(), remedy))
+        key.ok_or_else(|| HostFailure::local("the client certificate has no key".to_owned(), remedy))
     }
 }
 
-impl From<ErrorStack> for Failure {
+impl From<ErrorStack> for HostFailure {
     fn from(cause: ErrorStack) -> Self {
         Self::local(
             format!("cannot set up TLS: {cause}"),

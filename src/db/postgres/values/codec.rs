@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::debezium::value::Form;
+use super::debezium::value::DebeziumForm;
 use super::numeric::Numeric;
 use crate::config::TimePrecision;
 use crate::db::calendar::{EPOCH_DAYS, MICROS_A_DAY, in_units};
@@ -39,11 +39,11 @@ pub(crate) enum Codec {
     Uuid,
     Array(Box<Codec>),
     Hashed(Mask),
-    Debezium(Form),
+    Debezium(DebeziumForm),
 }
 
-impl From<Form> for Codec {
-    fn from(form: Form) -> Self {
+impl From<DebeziumForm> for Codec {
+    fn from(form: DebeziumForm) -> Self {
         Self::Debezium(form)
     }
 }
@@ -209,11 +209,11 @@ mod tests {
             Codec::Date,
             Codec::Uuid,
             Codec::Timestamp(TimePrecision::Millis),
-            Form::Bits.into(),
-            Form::VariableScale.into(),
-            Form::ZonedTime.into(),
-            Form::ZonedTimestamp { places: 3 }.into(),
-            Form::Duration.into(),
+            DebeziumForm::Bits.into(),
+            DebeziumForm::VariableScale.into(),
+            DebeziumForm::ZonedTime.into(),
+            DebeziumForm::ZonedTimestamp { places: 3 }.into(),
+            DebeziumForm::Duration.into(),
         ];
         let mut random = fastrand::Rng::with_seed(4);
         let mut refused = 0;

@@ -3,7 +3,7 @@
 //! Invariant: no key has a column whose mapping rounds or cuts the values that its type allows.
 
 use super::codec::Codec;
-use super::debezium::value::Form;
+use super::debezium::value::DebeziumForm;
 use super::types::PgType;
 use crate::config::TimePrecision;
 
@@ -22,11 +22,11 @@ pub(crate) fn loss(codec: &Codec, pg_type: &PgType) -> Option<&'static str> {
                  as its declared precision is not 3 or less",
             )
         }
-        Codec::Debezium(Form::Duration) if pg_type.modifier & DAYS_TO_SECONDS != 0 => {
+        Codec::Debezium(DebeziumForm::Duration) if pg_type.modifier & DAYS_TO_SECONDS != 0 => {
             Some("types = \"debezium\" turns an interval's months into days")
         }
-        Codec::Debezium(Form::ZonedTime) => Some("types = \"debezium\" drops a time's zone"),
-        Codec::Debezium(Form::Bits) if pg_type.name == "varbit" || pg_type.modifier < 0 => {
+        Codec::Debezium(DebeziumForm::ZonedTime) => Some("types = \"debezium\" drops a time's zone"),
+        Codec::Debezium(DebeziumForm::Bits) if pg_type.name == "varbit" || pg_type.modifier < 0 => {
             Some("types = \"debezium\" drops a bit string's length")
         }
         _ => None,

@@ -3,7 +3,7 @@
 //! Invariant: a value has an original just if a target would read its published form as another.
 
 use super::codec::{Codec, array_bounds, exactly, take_i32, take_value};
-use super::debezium::value::Form;
+use super::debezium::value::DebeziumForm;
 use super::numeric::Numeric;
 use crate::config::TimePrecision;
 use crate::db::calendar::{EPOCH_DAYS, MICROS_A_DAY};
@@ -21,7 +21,7 @@ impl Codec {
             | Self::Timestamp(_)
             | Self::Array(_) => true,
             Self::Debezium(form) => {
-                use Form::*;
+                use DebeziumForm::*;
                 matches!(form, Bits | VariableScale | ZonedTime | Duration | Labels)
             }
             _ => false,
@@ -53,11 +53,11 @@ impl Codec {
                 return Some((Spelling::Finer, finer_clock(micros)));
             }
             Self::Array(item) => return array(item, raw, format),
-            Self::Debezium(Form::Labels) => return array(&Self::Verbatim, raw, format),
-            Self::Debezium(Form::Bits) => bits(raw, format)?,
-            Self::Debezium(Form::VariableScale) => with_trailing_zeros(raw)?,
-            Self::Debezium(Form::ZonedTime) => zoned_time(raw)?,
-            Self::Debezium(Form::Duration) => interval(raw)?,
+            Self::Debezium(DebeziumForm::Labels) => return array(&Self::Verbatim, raw, format),
+            Self::Debezium(DebeziumForm::Bits) => bits(raw, format)?,
+            Self::Debezium(DebeziumForm::VariableScale) => with_trailing_zeros(raw)?,
+            Self::Debezium(DebeziumForm::ZonedTime) => zoned_time(raw)?,
+            Self::Debezium(DebeziumForm::Duration) => interval(raw)?,
             _ => return None,
         };
         Some((Spelling::Postgres, text))

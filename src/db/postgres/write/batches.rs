@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use super::cascade::{Cascade, cascades};
 use super::fit::Fit;
-use super::incoming::{Parameters, put_line};
+use super::incoming::{TextArrays, put_line};
 use super::proof::{Proof, no_effect};
-use super::relation::Attribute;
+use super::relation::TargetAttribute;
 use super::session::WriteSession;
-use super::side_effects::{Pending, SideEffects};
-use super::statements::Statements;
+use super::side_effects::{Additions, SideEffects};
+use super::statements::WriteStatements;
 use super::table::{PgColumn, PgTable};
 use crate::db::postgres::session::Parameter;
 use crate::db::write::{Filling, Write};
@@ -32,9 +32,9 @@ pub(super) struct Batches {
 
 impl Batches {
     /// `rows` is the relation that holds the batch's rows.
-    fn statements(&mut self, table: &Rc<PgTable>, batch: &Batch, rows: String) -> Statements {
+    fn statements(&mut self, table: &Rc<PgTable>, batch: &Batch, rows: String) -> WriteStatements {
         self.snapshots.insert(batch.at);
-        Statements {
+        WriteStatements {
             table: table.clone(),
             op: batch.op,
             at: batch.at,
@@ -48,7 +48,7 @@ impl Batches {
     pub(super) fn copy(
         &mut self,
         session: &WriteSession,
-        (table, batch): &Write<Attribute>,
+        (table, batch): &Write<TargetAttribute>,
         are_new: bool,
     ) -> WriteResult<bool> {
         let mut statements = self.statements(table, batch, String::new());
@@ -69,7 +69,7 @@ impl Batches {
                 return Ok(true);
             };
             for rows in batch.rows.chunks(rows_a_query) {
-                let mut parameters = Parameters::default();
+                let mut parameters = TextArrays::default();
                 statements.rows = parameters.add(table, needs_proof, rows)?;
                 let parameters = parameters.typed();
                 let mut proof = Proof::new(session, &statements, &parameters);
@@ -85,9 +85,9 @@ impl Batches {
     pub(super) fn write(
         &mut self,
         session: &WriteSession,
-        batches: &[Write<Attribute>],
+        batches: &[Write<TargetAttribute>],
     ) -> WriteResult {
-        let mut parameters = Parameters::default();
+        let mut parameters = TextArrays::default();
         let mut writes = Vec::new();
         for (table, batch) in batches {
             let rows = parameters.add(table, |_| true, &batch.rows)?;
@@ -114,7 +114,7 @@ impl Batches {
     }
 }
 
-fn copy_rows(session: &WriteSession, statements: &Statements, batch: &Batch) -> WriteResult<u64> {
+fn copy_rows(session: &WriteSession, statements: &WriteStatements, batch: &Batch) -> WriteResult<u64> {
     let columns: Vec<_> = statements.table.written().collect();
     let line_end = statements.line_end();
     let mut rows = batch.rows.iter();
@@ -138,7 +138,7 @@ fn copy_rows(session: &WriteSession, statements: &Statements, batch: &Batch) -> 
 /// Writes that share one statement.
 pub(super) struct JointWrite<'a> {
     pub(super) session: &'a WriteSession,
-    pub(super) writes: &'a [Statements],
+    pub(super) writes: &'a [WriteStatements],
     /// The number of each write's rows.
     sizes: Vec<i64>,
     pub(super) cascades: Vec<Cascade>,
@@ -149,7 +149,7 @@ impl JointWrite<'_> {
     fn run(&self) -> WriteResult {
         let least_rows = (0..self.writes.len()).map(|place| self.least_rows(place));
         let least_rows = least_rows.collect::<WriteResult<Vec<_>>>()?;
-        let steps: Vec<_> = self.writes.iter().map(Statements::steps).collect();
+        let steps: Vec<_> = self.writes.iter().map(WriteStatements::steps).collect();
         let counts = verdict(self.session.run_steps(&steps.concat(), &self.parameters))?;
         let counts = counts.map_err(|refusal| self.put_down_to_hidden_row(refusal))?;
         let mut counts = counts.into_iter();
@@ -207,7 +207,7 @@ impl JointWrite<'_> {
 }
 
 /// Whether a write of so many `rows` has surely taken effect, if the server counts `written`.
-fn is_proven_by_count(write: &Statements, rows: i64, written: i64) -> bool {
+fn is_proven_by_count(write: &WriteStatements, rows: i64, written: i64) -> bool {
     let table = &write.table;
     let is_unassignable =
         |it: &PgColumn| it.filling == Filling::Identity && (write.changes_keys || !it.is_key);
@@ -222,7 +222,7 @@ fn is_proven_by_count(write: &Statements, rows: i64, written: i64) -> bool {
 }
 
 /// What an action writes, such as a NULL, can break a constraint that the details' events keep.
-fn put_down_to_cascade(refusal: Refusal, pending: &Pending) -> Refusal {
+fn put_down_to_cascade(refusal: Refusal, pending: &Additions) -> Refusal {
     match &pending.first {
         Some((link, key)) if refusal.kind == RefusalKind::Permanent => {
             let name = &link.key.name;

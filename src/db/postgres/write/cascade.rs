@@ -9,9 +9,9 @@ use std::rc::Rc;
 
 use postgres_protocol::escape::escape_identifier as identifier;
 
-use super::relation::{Action, ColumnPair, ForeignKey, Relation};
+use super::relation::{Action, ColumnPair, ForeignKey, TargetRelation};
 use super::session::make_deferrable;
-use super::statements::Statements;
+use super::statements::WriteStatements;
 use super::table::PgColumn;
 use crate::config::ident;
 use crate::db::postgres::sql::list;
@@ -21,14 +21,14 @@ use crate::target::{Refusal, RefusalKind};
 
 /// A foreign key, with the table that has it.
 #[derive(Clone)]
-pub(super) struct Link {
+pub(super) struct DetailKey {
     pub(super) key: Rc<ForeignKey>,
-    pub(super) detail: Rc<Relation>,
+    pub(super) detail: Rc<TargetRelation>,
 }
 
 /// The rows at the end of one chain of foreign keys.
 pub(super) struct Cascade {
-    pub(super) link: Link,
+    pub(super) link: DetailKey,
     /// The action only sets columns of rows that we can find again.
     pub(super) is_tolerable: bool,
     /// Gives [`Link::describe_row`] for each row, before the write; if it is tolerable, also
@@ -36,15 +36,15 @@ pub(super) struct Cascade {
     pub(super) query: String,
 }
 
-pub(super) type Describe<'a> = &'a dyn Fn(&Rc<ForeignKey>) -> Result<Link>;
+pub(super) type Describe<'a> = &'a dyn Fn(&Rc<ForeignKey>) -> Result<DetailKey>;
 
 /// The cascades that `write` can set off, in a statement that is made of `all`.
 pub(super) fn cascades(
-    write: &Statements,
-    all: &[Statements],
+    write: &WriteStatements,
+    all: &[WriteStatements],
     describe: Describe,
 ) -> Result<Vec<Cascade>> {
-    let mut search = Search {
+    let mut search = CascadeSearch {
         all,
         describe,
         path: Vec::new(),
@@ -101,7 +101,7 @@ struct Referred<'a> {
 }
 
 impl<'a> Referred<'a> {
-    fn new(write: &'a Statements, key: &'a ForeignKey) -> Self {
+    fn new(write: &'a WriteStatements, key: &'a ForeignKey) -> Self {
         let columns = |pair: &'a ColumnPair| Some((&pair.from, write.table.column(&pair.to)?));
         let (from, to) = key.pairs.iter().filter_map(columns).unzip();
         Self { from, to }
@@ -112,7 +112,7 @@ impl<'a> Referred<'a> {
     }
 
     /// A condition: the write fires the key's action for the row `t`. `None` if it never does.
-    fn fires(&self, write: &Statements) -> Option<String> {
+    fn fires(&self, write: &WriteStatements) -> Option<String> {
         let stays = |it: &&PgColumn| it.is_key && !write.changes_keys && it.has_one_form();
         if write.op == Op::Delete {
             return Some("true".to_owned());
@@ -158,15 +158,15 @@ struct Headers<'a> {
     condition: String,
 }
 
-struct Search<'a> {
-    all: &'a [Statements],
+struct CascadeSearch<'a> {
+    all: &'a [WriteStatements],
     describe: Describe<'a>,
     /// The foreign keys of the chain so far.
     path: Vec<Rc<ForeignKey>>,
     found: Vec<Cascade>,
 }
 
-impl Search<'_> {
+impl CascadeSearch<'_> {
     fn follow(
         &mut self,
         key: &Rc<ForeignKey>,
@@ -237,7 +237,7 @@ impl Search<'_> {
     }
 }
 
-impl Link {
+impl DetailKey {
     pub(super) fn columns(&self) -> impl Iterator<Item = &String> {
         self.key.pairs.iter().map(|pair| &pair.from)
     }

@@ -2,12 +2,12 @@
 //!
 //! The server writes stored and published rows as text by the same types, so equal values match.
 
-use super::incoming::Parameters;
+use super::incoming::TextArrays;
 use super::session::WriteSession;
 use super::table::{PgColumn, PgTable};
 use crate::db::postgres::sql::list;
 use crate::db::write::{VisitDigest, malformed};
-use crate::target::{Row, RowDigest, WriteResult};
+use crate::target::{EventRow, RowDigest, WriteResult};
 
 pub(super) fn of_stored(
     session: &WriteSession,
@@ -23,7 +23,7 @@ pub(super) fn of_stored(
 pub(super) fn of_published(
     session: &WriteSession,
     table: &PgTable,
-    rows: &[Row],
+    rows: &[EventRow],
 ) -> WriteResult<Vec<RowDigest>> {
     let text = |column: &PgColumn| {
         let (new, raw) = (column.new_text(), column.incoming());
@@ -33,7 +33,7 @@ pub(super) fn of_published(
         }
     };
     let select = select(table, text, |column| column.value(&column.incoming()));
-    let mut parameters = Parameters::default();
+    let mut parameters = TextArrays::default();
     let incoming = parameters.add(table, |_| true, rows)?;
     let query = format!("{select} FROM {incoming} i ORDER BY n");
     let texts = session.rows(&query, &parameters.typed())?;

@@ -4,7 +4,7 @@
 //! silence. No list of such pairs of types could be complete, so wherever the types differ, each
 //! value makes the way there and back.
 
-use super::relation::Attribute;
+use super::relation::TargetAttribute;
 use crate::db::postgres::sql::from_text;
 use crate::db::text::TextFormat;
 use crate::db::write::TypeName;
@@ -30,7 +30,7 @@ pub(super) enum Fit {
 }
 
 impl Fit {
-    pub(super) fn of(source_type: &str, format: &TextFormat, column: &Attribute) -> Self {
+    pub(super) fn of(source_type: &str, format: &TextFormat, column: &TargetAttribute) -> Self {
         let (item, is_array) = match format {
             TextFormat::Array { item, .. } => (&**item, true),
             scalar => (scalar, false),
@@ -71,7 +71,7 @@ impl Fit {
         }
     }
 
-    pub(super) fn condition(&self, text: &str, column: &Attribute) -> Option<String> {
+    pub(super) fn condition(&self, text: &str, column: &TargetAttribute) -> Option<String> {
         let stored = self.cast(text, &column.full_type);
         let numeric = format!("numeric{}", if column.is_array { "[]" } else { "" });
         let members = |json: &str| {

@@ -9,13 +9,13 @@ use crate::db::postgres::session::Parameter;
 use crate::db::postgres::sql::list;
 use crate::db::write::malformed;
 use crate::event::original::{Cell, Original};
-use crate::target::{Refusal, Row, Verdict, WriteResult};
+use crate::target::{Refusal, EventRow, Verdict, WriteResult};
 
 /// Arrays of text, which the queries about one write all take as `$1`, `$2` and so on.
 #[derive(Default)]
-pub(super) struct Parameters(Vec<Vec<Option<String>>>);
+pub(super) struct TextArrays(Vec<Vec<Option<String>>>);
 
-impl Parameters {
+impl TextArrays {
     /// Adds the wanted columns of the rows. Gives a relation with a column `c<field>` for each,
     /// `copy`, and the row's number `n`. If a row changes its key, there is also `old<field>` for
     /// each column that can find the old row.
@@ -23,7 +23,7 @@ impl Parameters {
         &mut self,
         table: &PgTable,
         is_wanted: impl Fn(&PgColumn) -> bool,
-        rows: &[Row],
+        rows: &[EventRow],
     ) -> WriteResult<String> {
         let first = self.0.len();
         let columns: Vec<_> = table.columns.iter().filter(|it| is_wanted(it)).collect();
@@ -38,7 +38,7 @@ impl Parameters {
             self.add_values(table, &columns, old_images)?;
         }
         if table.is_keyless {
-            let copy = |row: &Row| Some(table.mapping.copy(row.key).to_string());
+            let copy = |row: &EventRow| Some(table.mapping.copy(row.key).to_string());
             self.0.push(rows.iter().map(copy).collect());
             names.push("copy".to_owned());
         }

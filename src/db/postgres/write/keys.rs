@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use postgres_protocol::escape::escape_identifier as identifier;
 
-use super::relation::Attribute;
+use super::relation::TargetAttribute;
 use super::table::PgTable;
 use crate::config::TableName;
 use crate::db::postgres::names::Quoted;
@@ -19,7 +19,7 @@ use crate::target::TableMapping;
 
 /// The statement that keeps a history from having two current versions of a row.
 pub(super) fn one_current_version(table: &TableName, mapping: &TableMapping) -> String {
-    let key = key_columns::<Attribute>(mapping, true);
+    let key = key_columns::<TargetAttribute>(mapping, true);
     let table = table.sql();
     format!("CREATE UNIQUE INDEX ON {table} ({key}) WHERE is_current;")
 }
@@ -59,7 +59,7 @@ pub(super) fn change(table: &PgTable, at: Stamp) -> Result<Option<String>> {
         return Ok(Some(script));
     }
 
-    let key = key_columns::<Attribute>(&table.mapping, table.history);
+    let key = key_columns::<TargetAttribute>(&table.mapping, table.history);
     let is_latest = table.is_latest();
     let repeated =
         format!("SELECT {key} FROM {sql} WHERE {is_latest} GROUP BY {key} HAVING count(*) > 1");

@@ -10,16 +10,16 @@ use std::rc::Rc;
 
 use tokio_postgres::types::Type;
 
-use super::cascade::Link;
+use super::cascade::DetailKey;
 use super::incoming::put_line;
 use super::proof::{Proof, no_effect};
-use super::relation::{Attribute, ForeignKey};
+use super::relation::{TargetAttribute, ForeignKey};
 use super::row_by_row;
 use super::session::{WriteSession, make_deferrable};
-use super::statements::Statements;
+use super::statements::WriteStatements;
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
-use crate::db::write::Load;
+use crate::db::write::TableLoad;
 use crate::delta::order;
 use crate::error::{Error, Result};
 use crate::event::envelope::Op;
@@ -40,7 +40,7 @@ const THE_LOAD: &str = "the load of the topics";
 /// One table's rows, in a temporary table.
 pub(super) struct Staged<'a> {
     contents: &'a dyn Contents,
-    pub(super) statements: Statements,
+    pub(super) statements: WriteStatements,
     rows: u64,
 }
 
@@ -117,7 +117,7 @@ pub(super) struct StagedLoad<'a> {
 impl<'a> StagedLoad<'a> {
     pub(super) fn stage(
         session: &'a WriteSession,
-        loads: &[Load<'a, Attribute>],
+        loads: &[TableLoad<'a, TargetAttribute>],
         prunes: bool,
         at: Stamp,
     ) -> Result<Self> {
@@ -126,7 +126,7 @@ impl<'a> StagedLoad<'a> {
             if prunes && table.relation.row_security {
                 return Err(no_effect(table).into_error(contents.about()));
             }
-            let statements = Statements {
+            let statements = WriteStatements {
                 table: table.clone(),
                 op: Op::Read,
                 at,
@@ -241,7 +241,7 @@ impl<'a> StagedLoad<'a> {
 
     /// Copies the details that an action could reach and that are not loaded. Gives each link with
     /// its copy's name.
-    fn copy_unloaded_details(&self) -> Result<Vec<(Link, String)>> {
+    fn copy_unloaded_details(&self) -> Result<Vec<(DetailKey, String)>> {
         let mut copies = Vec::new();
         let mut seen = BTreeSet::new();
         for header in &self.tables {
@@ -274,7 +274,7 @@ impl<'a> StagedLoad<'a> {
         Ok(copies)
     }
 
-    fn check_unchanged(&self, link: &Link, copy: &str) -> Result<()> {
+    fn check_unchanged(&self, link: &DetailKey, copy: &str) -> Result<()> {
         let row = link.describe_row("d");
         let table = link.detail.own_rows();
         let changed = format!("TABLE {copy} EXCEPT ALL SELECT {row} FROM {table} d LIMIT 1");

@@ -31,14 +31,14 @@ use super::lookout::PostgresLookout;
 use super::session::{Session, limit_silence};
 use crate::db::watch::{Watch, Watched};
 use crate::db::write::{
-    Executor, Load, OwnTable, Purpose, SUBSCRIBERS_LOCK, SqlTarget, TargetSchema, TargetServer,
-    VisitDigest, Wanted, Write,
+    Executor, TableLoad, OwnTable, Purpose, SUBSCRIBERS_LOCK, SqlTarget, TargetSchema, TargetServer,
+    VisitDigest, WantedTable, Write,
 };
 use crate::error::Result;
 use crate::source::Stamp;
-use crate::target::{Row, RowDigest, Settings, WriteResult};
+use crate::target::{EventRow, RowDigest, Settings, WriteResult};
 use batches::Batches;
-use relation::Attribute;
+use relation::TargetAttribute;
 
 use session::WriteSession;
 use table::PgTable;
@@ -79,7 +79,7 @@ fn lock(name: &str) -> String {
 
 impl TargetServer for PostgresWriter {
     type Address = Address;
-    type Type = Attribute;
+    type Type = TargetAttribute;
     const POSITIONS: OwnTable = OwnTable {
         name: "strandline.applied",
         columns: "connector text, history boolean, format int NOT NULL, position jsonb NOT NULL,
@@ -96,7 +96,7 @@ impl TargetServer for PostgresWriter {
         })
     }
 
-    fn schema(&self) -> impl TargetSchema<Type = Attribute> {
+    fn schema(&self) -> impl TargetSchema<Type = TargetAttribute> {
         &self.session
     }
 
@@ -178,21 +178,21 @@ impl TargetServer for PostgresWriter {
         self.run("COMMIT")
     }
 
-    fn move_sequences(&self, table: &Wanted) -> Result<()> {
+    fn move_sequences(&self, table: &WantedTable) -> Result<()> {
         sequences::move_past_values(&self.session, &table.name, table.mapping)
     }
 }
 
 impl Executor for PostgresWriter {
-    fn bulk_insert(&mut self, write: &Write<Attribute>, are_new: bool) -> WriteResult<bool> {
+    fn bulk_insert(&mut self, write: &Write<TargetAttribute>, are_new: bool) -> WriteResult<bool> {
         self.batches.copy(&self.session, write, are_new)
     }
 
-    fn write(&mut self, writes: &[Write<Attribute>]) -> WriteResult {
+    fn write(&mut self, writes: &[Write<TargetAttribute>]) -> WriteResult {
         self.batches.write(&self.session, writes)
     }
 
-    fn load(&mut self, loads: &[Load<Attribute>], prunes: bool, at: Stamp) -> Result<()> {
+    fn load(&mut self, loads: &[TableLoad<TargetAttribute>], prunes: bool, at: Stamp) -> Result<()> {
         load::StagedLoad::stage(&self.session, loads, prunes, at)?.run()
     }
 
@@ -200,7 +200,7 @@ impl Executor for PostgresWriter {
         digest::of_stored(&self.session, table, visit)
     }
 
-    fn digest_published(&self, table: &Rc<PgTable>, rows: &[Row]) -> WriteResult<Vec<RowDigest>> {
+    fn digest_published(&self, table: &Rc<PgTable>, rows: &[EventRow]) -> WriteResult<Vec<RowDigest>> {
         digest::of_published(&self.session, table, rows)
     }
 }

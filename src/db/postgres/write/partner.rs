@@ -6,8 +6,8 @@ use postgres_protocol::escape::{escape_identifier as identifier, escape_literal 
 use tokio_postgres::types::Type;
 
 use super::PostgresWriter;
-use super::incoming::Parameters;
-use super::relation::{Action, Attribute};
+use super::incoming::TextArrays;
+use super::relation::{Action, TargetAttribute};
 use super::table::{PgColumn, PgTable};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::{image, list};
@@ -16,7 +16,7 @@ use crate::db::write::{OwnTable, TwoWayServer, WHOLE_ROWS, Write};
 use crate::error::{Kind, Result};
 use crate::plan::Table;
 use crate::source;
-use crate::target::{Review, Row};
+use crate::target::{Review, EventRow};
 
 const MAY_WRITE: &str = "
     has_table_privilege($1, 'INSERT') AND has_table_privilege($1, 'UPDATE')
@@ -36,8 +36,8 @@ const COUNTER: &str = "
     WHERE format('%I.%I', schemaname, sequencename) = pg_get_serial_sequence($1, $2)";
 
 /// A `FROM` clause for the stored rows `t` that have these rows' keys, and its parameters.
-fn stored_rows(table: &PgTable, rows: &[Row]) -> Result<(String, Parameters)> {
-    let mut parameters = Parameters::default();
+fn stored_rows(table: &PgTable, rows: &[EventRow]) -> Result<(String, TextArrays)> {
+    let mut parameters = TextArrays::default();
     let wanted = parameters.add(table, |column| column.is_key, rows);
     let wanted = wanted.map_err(|refusal| refusal.into_error(&table.name))?;
     let is_equal = |column: &PgColumn| column.equals("t", &column.incoming());
@@ -63,7 +63,7 @@ impl TwoWayServer for PostgresWriter {
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool> {
-        let row = |&image| Row {
+        let row = |&image| EventRow {
             key: &[],
             image,
             replaces: None,
@@ -92,7 +92,7 @@ impl TwoWayServer for PostgresWriter {
         self.session.copy(&query, &mut visit).map(|()| true)
     }
 
-    fn would_cascade(&mut self, (table, deletes): &Write<Attribute>) -> Result<bool> {
+    fn would_cascade(&mut self, (table, deletes): &Write<TargetAttribute>) -> Result<bool> {
         let (found, parameters) = stored_rows(table, &deletes.rows)?;
         let actions = table.relation.actions.iter();
         for key in actions.filter(|key| key.on_delete != Action::None) {

@@ -2,9 +2,9 @@
 //!
 //! A plain table with the source's types needs neither proof, so the usual replica pays nothing.
 
-use super::cascade::Link;
+use super::cascade::DetailKey;
 use super::session::WriteSession;
-use super::statements::Statements;
+use super::statements::WriteStatements;
 use super::table::{PgColumn, PgTable};
 use crate::config::ident;
 use crate::db::postgres::session::Parameter;
@@ -16,7 +16,7 @@ use crate::target::{Refusal, RefusalKind, WriteError, WriteResult, verdict};
 /// The proofs about one write.
 pub(super) struct Proof<'a> {
     session: &'a WriteSession,
-    statements: &'a Statements,
+    statements: &'a WriteStatements,
     parameters: &'a [Parameter<'a>],
     /// After a refusal: the number of the incoming row that it is about, where that is known.
     pub(super) refused_row: Option<i64>,
@@ -25,7 +25,7 @@ pub(super) struct Proof<'a> {
 impl<'a> Proof<'a> {
     pub(super) fn new(
         session: &'a WriteSession,
-        statements: &'a Statements,
+        statements: &'a WriteStatements,
         parameters: &'a [Parameter<'a>],
     ) -> Self {
         Self {
@@ -38,7 +38,7 @@ impl<'a> Proof<'a> {
 
     /// Refuses a value that its column would refuse, round or cut.
     pub(super) fn check_fit(&mut self) -> WriteResult {
-        let Statements { table, rows, .. } = self.statements;
+        let WriteStatements { table, rows, .. } = self.statements;
         let first_failing = |condition: &str| {
             let query = format!("SELECT n FROM {rows} i WHERE NOT ({condition}) LIMIT 1");
             let select = || self.session.rows(&query, self.parameters);
@@ -70,7 +70,7 @@ impl<'a> Proof<'a> {
     }
 
     /// Reads the rows back. The actions of the links `acted_on` may have changed them meanwhile.
-    pub(super) fn check_written(&mut self, acted_on: &[&Link]) -> WriteResult {
+    pub(super) fn check_written(&mut self, acted_on: &[&DetailKey]) -> WriteResult {
         let table = &self.statements.table;
         let rows = |query: String| self.session.rows(&query, self.parameters);
         if self.statements.op == Op::Delete {
@@ -107,7 +107,7 @@ impl<'a> Proof<'a> {
     }
 
     /// Explains a row that the table lacks after the write.
-    fn missing(&self, acted_on: &[&Link]) -> Refusal {
+    fn missing(&self, acted_on: &[&DetailKey]) -> Refusal {
         let table = &self.statements.table;
         match table.key().find(|it| it.filling == Filling::Identity) {
             Some(column) if self.statements.changes_keys => always_identity(table, column),
@@ -128,8 +128,8 @@ impl<'a> Proof<'a> {
 
 /// For each way in which a row can differ, the first such row: its number, how many rows have its
 /// key, whether this transaction wrote it, and a field that differs.
-fn read_back(statements: &Statements) -> String {
-    let Statements { table, rows, .. } = statements;
+fn read_back(statements: &WriteStatements) -> String {
+    let WriteStatements { table, rows, .. } = statements;
     let differing = list(table.written().map(|column| {
         let (stored, new, field) = (column.stored_text("t"), column.new_text(), column.field);
         format!("CASE WHEN {stored} IS DISTINCT FROM {new} THEN {field} END")
@@ -156,7 +156,7 @@ fn read_back(statements: &Statements) -> String {
 }
 
 /// Explains a column that reads back differently. `is_ours` if this transaction wrote the row.
-fn cause(table: &PgTable, column: &PgColumn, is_ours: bool, acted_on: &[&Link]) -> Culprit {
+fn cause(table: &PgTable, column: &PgColumn, is_ours: bool, acted_on: &[&DetailKey]) -> Culprit {
     let name = ident(&column.name);
     if column.filling == Filling::Identity {
         return Culprit::Other(always_identity(table, column));

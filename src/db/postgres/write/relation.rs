@@ -25,7 +25,7 @@ pub(super) type Oid = u32;
 const MOST_PLACES: usize = 6;
 
 #[derive(Deserialize)]
-pub(crate) struct Relation {
+pub(crate) struct TargetRelation {
     schema: String,
     table: String,
     pub(super) oid: Oid,
@@ -42,7 +42,7 @@ pub(crate) struct Relation {
     has_rules: bool,
     /// Users' triggers that fire for our writes.
     pub(super) has_triggers: bool,
-    pub(super) attributes: Vec<Attribute>,
+    pub(super) attributes: Vec<TargetAttribute>,
     /// The primary key first.
     pub(super) unique: Vec<UniqueIndex>,
     /// The foreign keys that refer to it and have an action.
@@ -50,7 +50,7 @@ pub(crate) struct Relation {
 }
 
 #[derive(Clone, Deserialize)]
-pub(crate) struct Attribute {
+pub(crate) struct TargetAttribute {
     pub(super) name: String,
     pub(super) comment: Option<String>,
     /// The type without its modifier, and with it.
@@ -130,7 +130,7 @@ impl ForeignKey {
     }
 }
 
-impl Attribute {
+impl TargetAttribute {
     /// Whether the column stores the original as it is, for all that its type tells. Otherwise it
     /// takes the published value.
     pub(super) fn holds(&self, original: Original) -> bool {
@@ -150,7 +150,7 @@ impl Attribute {
     }
 }
 
-impl Relation {
+impl TargetRelation {
     pub(super) fn name(&self) -> TableName {
         TableName {
             schema: self.schema.clone(),
@@ -170,7 +170,7 @@ impl Relation {
     }
 
     /// Columns that tell its rows apart; none if it has no such index.
-    pub(super) fn identity(&self) -> Vec<&Attribute> {
+    pub(super) fn identity(&self) -> Vec<&TargetAttribute> {
         let named = |name: &String| self.attributes.iter().find(|it| it.name == *name);
         let required = |name| named(name).filter(|attribute| attribute.not_null);
         let mut whole = self.unique.iter().filter(|index| index.predicate.is_none());
@@ -180,14 +180,14 @@ impl Relation {
 }
 
 #[derive(Default)]
-pub(super) struct Catalog {
+pub(super) struct TargetCatalog {
     /// Planning it takes longer than running it.
     statement: Option<Statement>,
-    by_oid: HashMap<Oid, Rc<Relation>>,
+    by_oid: HashMap<Oid, Rc<TargetRelation>>,
 }
 
-impl Catalog {
-    pub(super) fn by_oid(&mut self, session: &Session, oid: Oid) -> Result<Rc<Relation>> {
+impl TargetCatalog {
+    pub(super) fn by_oid(&mut self, session: &Session, oid: Oid) -> Result<Rc<TargetRelation>> {
         if let Some(relation) = self.by_oid.get(&oid) {
             return Ok(relation.clone());
         }
@@ -201,7 +201,7 @@ impl Catalog {
         session: &Session,
         name: Option<&str>,
         oid: Option<Oid>,
-    ) -> Result<Option<Rc<Relation>>> {
+    ) -> Result<Option<Rc<TargetRelation>>> {
         let statement = match &self.statement {
             Some(statement) => statement,
             None => {
@@ -213,7 +213,7 @@ impl Catalog {
         let Some(row) = session.wait(session.client.query_opt(statement, &[&name, &oid]))? else {
             return Ok(None);
         };
-        let relation: Rc<Relation> = serde_json::from_str(row.get(0)).map_err(|cause| {
+        let relation: Rc<TargetRelation> = serde_json::from_str(row.get(0)).map_err(|cause| {
             Kind::Fatal.error(format!("PostgreSQL gave an unexpected answer: {cause}"))
         })?;
         self.by_oid.insert(relation.oid, relation.clone());

@@ -7,9 +7,9 @@ use tokio_postgres::types::Type;
 
 use super::load::Staged;
 use super::session::WriteSession;
-use super::statements::Statements;
+use super::statements::WriteStatements;
 use crate::error::Result;
-use crate::target::queue::{Answer, Item, Queue, Reason, Sent, Waiting, Writer};
+use crate::target::queue::{Answer, QueueItem, Queue, Reason, Taken, Waiting, Writer};
 use crate::target::{Refusal, WriteResult, verdict};
 
 /// For each table in each round.
@@ -61,7 +61,7 @@ pub(super) fn write<'a>(
                     refusals_left = refusals_left.saturating_sub(1);
                 }
             }
-            if let Sent::Full(_) = sent {
+            if let Taken::Full(_) = sent {
                 return Ok(stuck);
             }
             is_stalled &= !writer.has_written;
@@ -76,7 +76,7 @@ pub(super) fn write<'a>(
 
 /// Gives a query for the names of the stale rows, and the statements that remove them. A table
 /// without a key has one name for all its rows.
-fn deletes(all: &Statements) -> (String, Vec<Vec<String>>) {
+fn deletes(all: &WriteStatements) -> (String, Vec<Vec<String>>) {
     if all.table.is_keyless {
         return ("SELECT ''".to_owned(), vec![vec![all.prune()]]);
     }
@@ -88,7 +88,7 @@ fn deletes(all: &Statements) -> (String, Vec<Vec<String>>) {
 }
 
 /// The same for the rows that are missing or differ.
-fn writes(all: &Statements, reinserts: bool) -> (String, Vec<Vec<String>>) {
+fn writes(all: &WriteStatements, reinserts: bool) -> (String, Vec<Vec<String>>) {
     if all.table.is_keyless {
         return ("SELECT ''".to_owned(), vec![all.steps()]);
     }
@@ -105,7 +105,7 @@ fn writes(all: &Statements, reinserts: bool) -> (String, Vec<Vec<String>>) {
 #[derive(serde::Deserialize)]
 struct RowName(String);
 
-impl Item for RowName {
+impl QueueItem for RowName {
     fn bytes(&self) -> usize {
         size_of::<Self>() + self.0.len()
     }

@@ -8,15 +8,15 @@ use tokio_postgres::types::Type;
 
 use super::fit::{Fit, always_loses_precision};
 use super::keys;
-use super::relation::Attribute;
+use super::relation::TargetAttribute;
 use super::session::WriteSession;
 use super::table::PgTable;
 use crate::config::{TableName, ident};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
 use crate::db::write::{
-    Alteration, Definition, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames,
-    TargetSchema, Wanted,
+    Alteration, WantedColumn, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames,
+    TargetSchema, WantedTable,
 };
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
@@ -26,7 +26,7 @@ use crate::target::{Refusal, TableMapping, WriteError};
 const MAX_NAME_BYTES: usize = 63;
 
 impl TargetSchema for &WriteSession {
-    type Type = Attribute;
+    type Type = TargetAttribute;
     const INSTANT: &'static str = "timestamptz";
     const BOOLEAN: &'static str = "boolean";
 
@@ -45,14 +45,14 @@ impl TargetSchema for &WriteSession {
         Ok(())
     }
 
-    fn describe(&self, name: &TableName) -> Result<Option<StoredTable<Attribute>>> {
+    fn describe(&self, name: &TableName) -> Result<Option<StoredTable<TargetAttribute>>> {
         if name.table.len() > MAX_NAME_BYTES {
             return Err(Kind::Config.error(format!(
                 "{name} is longer than PostgreSQL's {MAX_NAME_BYTES} bytes; \
                  publish the table under a shorter name, with a `query`"
             )));
         }
-        let stored = |attribute: &Attribute| StoredColumn {
+        let stored = |attribute: &TargetAttribute| StoredColumn {
             name: attribute.name.clone(),
             sql_type: attribute.clone(),
             filling: Filling::of(attribute.is_generated, attribute.is_always_identity),
@@ -123,11 +123,11 @@ impl TargetSchema for &WriteSession {
         }
     }
 
-    fn column_sql(&self, column: &Definition) -> String {
+    fn column_sql(&self, column: &WantedColumn) -> String {
         format!("{} {}", identifier(&column.name), column.declared)
     }
 
-    fn create(&self, wanted: &Wanted, body: &str, columns: &[Definition]) -> Result<()> {
+    fn create(&self, wanted: &WantedTable, body: &str, columns: &[WantedColumn]) -> Result<()> {
         let (name, mapping) = (&wanted.name, wanted.mapping);
         self.provide_schema(&name.schema)?;
         let table = name.sql();
@@ -142,8 +142,8 @@ impl TargetSchema for &WriteSession {
 
     fn alter(
         &self,
-        Wanted { name, .. }: &Wanted,
-        alteration: &Alteration<Attribute>,
+        WantedTable { name, .. }: &WantedTable,
+        alteration: &Alteration<TargetAttribute>,
     ) -> Result<()> {
         let Alteration { added, retyped } = alteration;
         let mut script = String::new();
@@ -174,7 +174,7 @@ impl TargetSchema for &WriteSession {
 
 impl WriteSession {
     /// Old values that do not fit the new type make the column text, which holds both.
-    fn retype(&self, table: &TableName, column: &Attribute, wanted: &str) -> Result<()> {
+    fn retype(&self, table: &TableName, column: &TargetAttribute, wanted: &str) -> Result<()> {
         let present = &column.full_type;
         if present == wanted {
             return Ok(());
@@ -207,7 +207,7 @@ impl WriteSession {
     }
 }
 
-fn comment(table: &TableName, column: &Definition) -> Option<String> {
+fn comment(table: &TableName, column: &WantedColumn) -> Option<String> {
     let comment = literal(column.comment.as_ref()?);
     let name = format!("{}.{}", table.sql(), identifier(&column.name));
     Some(format!("COMMENT ON COLUMN {name} IS {comment};"))

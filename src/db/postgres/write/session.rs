@@ -15,8 +15,8 @@ use tokio_postgres::Row;
 use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::Type;
 
-use super::cascade::Link;
-use super::relation::{Catalog, ForeignKey};
+use super::cascade::DetailKey;
+use super::relation::{TargetCatalog, ForeignKey};
 use super::statements::combine;
 use crate::config::{TableName, ident};
 use crate::db::postgres::session::{Parameter, Session};
@@ -25,7 +25,7 @@ use crate::target::{Refusal, RefusalKind, WriteResult, verdict};
 
 pub(super) struct WriteSession {
     /// Dropped before the session is.
-    pub(super) catalog: RefCell<Catalog>,
+    pub(super) catalog: RefCell<TargetCatalog>,
     session: Session,
     pub(super) history: bool,
     /// The subjects of the warnings so far.
@@ -50,10 +50,10 @@ impl WriteSession {
         }
     }
 
-    pub(super) fn link(&self, key: &Rc<ForeignKey>) -> Result<Link> {
+    pub(super) fn link(&self, key: &Rc<ForeignKey>) -> Result<DetailKey> {
         let detail = self.catalog.borrow_mut().by_oid(self, key.detail)?;
         let key = key.clone();
-        Ok(Link { key, detail })
+        Ok(DetailKey { key, detail })
     }
 
     pub(super) fn warn_once(&self, subject: String, warning: &str) {

@@ -13,7 +13,7 @@ use tokio_postgres::types::Type;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::batches::JointWrite;
-use super::cascade::Link;
+use super::cascade::DetailKey;
 use super::session::WriteSession;
 use super::table::PgTable;
 use crate::delta::sort::Sorter;
@@ -34,16 +34,16 @@ struct Detail {
 const ENTRY_KEY_BYTES: usize = 16;
 
 pub(super) struct SideEffects {
-    links: Vec<Link>,
+    links: Vec<DetailKey>,
     /// By link and detail, in order: a [`Detail`], or nothing where an event has written it.
     entries: Sorter,
 }
 
 /// What one write will add, if it goes through. Each record is an entry's key and then its value.
-pub(super) struct Pending {
+pub(super) struct Additions {
     entries: Spool,
     /// The first detail that the write changes by an action: the link, and the key as JSON.
-    pub(super) first: Option<(Link, String)>,
+    pub(super) first: Option<(DetailKey, String)>,
 }
 
 impl Default for SideEffects {
@@ -57,7 +57,7 @@ impl Default for SideEffects {
 
 impl SideEffects {
     /// Asks, before the write, which changed details it puts right, and which its actions change.
-    pub(super) fn predict(&mut self, joint: &JointWrite) -> WriteResult<Pending> {
+    pub(super) fn predict(&mut self, joint: &JointWrite) -> WriteResult<Additions> {
         let (session, parameters) = (joint.session, &joint.parameters);
         let mut entries = Spool::new(&std::env::temp_dir());
         for write in joint.writes.iter().filter(|write| write.finds_rows()) {
@@ -89,18 +89,18 @@ impl SideEffects {
                 entries.push(&[&entry_key(detail.link, row.get(3)), &stored])
             })?;
         }
-        Ok(Pending { entries, first })
+        Ok(Additions { entries, first })
     }
 
-    fn number(&mut self, link: &Link) -> usize {
-        let is_same = |known: &Link| known.key.id() == link.key.id();
+    fn number(&mut self, link: &DetailKey) -> usize {
+        let is_same = |known: &DetailKey| known.key.id() == link.key.id();
         self.links.iter().position(is_same).unwrap_or_else(|| {
             self.links.push(link.clone());
             self.links.len() - 1
         })
     }
 
-    pub(super) fn record(&mut self, pending: &Pending) -> Result<()> {
+    pub(super) fn record(&mut self, pending: &Additions) -> Result<()> {
         pending.entries.each(0..pending.entries.end(), |_, record| {
             let (key, value) = record.split_at(ENTRY_KEY_BYTES);
             self.entries.push(key, [value, &[]])
@@ -138,7 +138,7 @@ impl SideEffects {
 }
 
 /// An event cannot put right a column that is not published.
-fn puts_right(table: &PgTable, link: &Link) -> bool {
+fn puts_right(table: &PgTable, link: &DetailKey) -> bool {
     link.key.is_of(table) && link.columns().all(|column| table.column(column).is_some())
 }
 
@@ -148,7 +148,7 @@ fn entry_key(link: usize, identity_class: Vec<Option<&str>>) -> [u8; ENTRY_KEY_B
 }
 
 /// Takes the detail's identity as `$1`, and its reference as `$2`.
-fn is_as_it_was(link: &Link) -> String {
+fn is_as_it_was(link: &DetailKey) -> String {
     let (details, reference) = (link.detail.own_rows(), link.reference("d"));
     let mut query = format!("SELECT FROM {details} d WHERE {reference} = $2");
     for (column, place) in link.detail.identity().into_iter().zip(1..) {

@@ -16,7 +16,7 @@ use crate::source::Stamp;
 
 /// Rows, and what is to be done with them.
 #[derive(Clone)]
-pub(super) struct Statements {
+pub(super) struct WriteStatements {
     pub(super) table: Rc<PgTable>,
     pub(super) op: Op,
     /// When a history's versions begin and end.
@@ -40,7 +40,7 @@ pub(super) fn combine(steps: &[String]) -> String {
     format!("WITH {} SELECT ARRAY[{}]", list(named), list(counts))
 }
 
-impl Statements {
+impl WriteStatements {
     /// For rows that the table does not have yet. Each line ends with [`Self::line_end`].
     pub(super) fn copy(&self) -> String {
         format!("COPY {} FROM STDIN", self.written_columns())

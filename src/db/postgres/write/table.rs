@@ -4,15 +4,15 @@ use std::rc::Rc;
 
 use postgres_protocol::escape::escape_identifier;
 
-use super::relation::{Attribute, Relation};
+use super::relation::{TargetAttribute, TargetRelation};
 use crate::db::postgres::sql::text_form;
 use crate::db::write::{Marking, TargetColumn, TargetTable, TargetType};
 
-pub(super) type PgTable = TargetTable<Attribute>;
-pub(super) type PgColumn = TargetColumn<Attribute>;
+pub(super) type PgTable = TargetTable<TargetAttribute>;
+pub(super) type PgColumn = TargetColumn<TargetAttribute>;
 
-impl TargetType for Attribute {
-    type Relation = Rc<Relation>;
+impl TargetType for TargetAttribute {
+    type Relation = Rc<TargetRelation>;
     const FOLDS_CASE: bool = false;
 
     fn quote(name: &str) -> String {
@@ -33,7 +33,7 @@ impl TargetType for Attribute {
     }
 }
 
-impl TargetTable<Attribute> {
+impl TargetTable<TargetAttribute> {
     /// A condition: the row `alias` is neither an earlier version nor marked as deleted.
     pub(super) fn is_current(&self, alias: &str) -> String {
         match &self.mark {
@@ -74,7 +74,7 @@ impl TargetTable<Attribute> {
     }
 }
 
-impl TargetColumn<Attribute> {
+impl TargetColumn<TargetAttribute> {
     pub(super) fn has_one_form(&self) -> bool {
         self.sql_type.has_one_form()
     }

@@ -4,7 +4,7 @@
 //! other, the statements run with the server's checks off, and the rows that they touched are
 //! checked afterwards.
 
-use super::{Change, RowServer, Step, referred_rows};
+use super::{TableSteps, RowServer, RowStep, referred_rows};
 use crate::target::{RefusalKind, WriteResult, verdict};
 
 /// When foreign keys are checked.
@@ -19,7 +19,7 @@ pub(crate) enum Checks {
 /// All or nothing. After a refusal, the changes are tried again in a way that avoids its kind.
 pub(super) fn write_changes<S: RowServer>(
     server: &mut S,
-    mut changes: Vec<Change<S::Type>>,
+    mut changes: Vec<TableSteps<S::Type>>,
 ) -> WriteResult {
     let mut checks = if would_act(server, &changes)? {
         Checks::AtCommit
@@ -27,7 +27,7 @@ pub(super) fn write_changes<S: RowServer>(
         Checks::ByTheServer
     };
     let steps = changes.iter().flat_map(|change| &change.steps);
-    let updates = steps.filter(|step| matches!(step, Step::Update { .. }));
+    let updates = steps.filter(|step| matches!(step, RowStep::Update { .. }));
     let mut may_swap = updates.count() > 1;
     let mut first_refusal = None;
     loop {
@@ -42,7 +42,7 @@ pub(super) fn write_changes<S: RowServer>(
             RefusalKind::Reference if checks == Checks::ByTheServer => {}
             RefusalKind::Collision if may_swap => {
                 may_swap = false;
-                let deletes: Vec<_> = changes.iter_mut().map(Change::split_off_deletes).collect();
+                let deletes: Vec<_> = changes.iter_mut().map(TableSteps::split_off_deletes).collect();
                 changes.splice(..0, deletes);
             }
             RefusalKind::Permanent => return Err(refusal.into()),
@@ -58,14 +58,14 @@ pub(super) fn write_changes<S: RowServer>(
 /// Whether a foreign key's action would change a detail for one of these steps.
 pub(crate) fn would_act<S: RowServer>(
     server: &mut S,
-    changes: &[Change<S::Type>],
+    changes: &[TableSteps<S::Type>],
 ) -> WriteResult<bool> {
-    for Change { table, steps, .. } in changes {
+    for TableSteps { table, steps, .. } in changes {
         if steps.iter().all(|step| step.old().is_none()) {
             continue;
         }
         for key in server.referrers(&table.name)? {
-            let acts = |step: &&Step| match step.written() {
+            let acts = |step: &&RowStep| match step.written() {
                 Some(_) => key.acts_on_update,
                 None => key.acts_on_delete,
             };

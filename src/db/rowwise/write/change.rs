@@ -4,30 +4,30 @@ use std::collections::HashMap;
 use std::iter::once;
 use std::rc::Rc;
 
-use super::{RowServer, STATEMENT_BYTES, Step, Values, WrittenType, statements};
+use super::{RowServer, STATEMENT_BYTES, RowStep, Values, WrittenType, statements};
 use crate::db::rowwise::{SqlType, list};
 use crate::db::write::{Culprit, Filling, TargetColumn, TargetTable, judge};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Refusal, RefusalKind, Row, WriteResult};
+use crate::target::{Refusal, RefusalKind, EventRow, WriteResult};
 
 /// What a table has under one key.
-struct Stored {
+struct StoredRow {
     values: Values,
     /// The number of rows that are not marked as deleted.
     copies: i64,
 }
 
-pub(crate) struct Change<T: WrittenType> {
+pub(crate) struct TableSteps<T: WrittenType> {
     pub(crate) table: Rc<TargetTable<T>>,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<RowStep>,
     at: Stamp,
     /// How many live rows each key of the steps must have afterwards.
     copies: HashMap<u128, i64>,
 }
 
-impl<T: WrittenType> Change<T> {
+impl<T: WrittenType> TableSteps<T> {
     pub(crate) fn new(table: &Rc<TargetTable<T>>, at: Stamp) -> Self {
         Self {
             table: table.clone(),
@@ -42,7 +42,7 @@ impl<T: WrittenType> Change<T> {
         if !self.table.is_keyless {
             self.copies.insert(stale.identity, 0);
         }
-        self.steps.push(Step::End(stale));
+        self.steps.push(RowStep::End(stale));
     }
 
     /// `are_new` if the table is known not to have the batch's keys.
@@ -50,7 +50,7 @@ impl<T: WrittenType> Change<T> {
         mut self,
         server: &impl RowServer<Type = T>,
         op: Op,
-        events: &[Row],
+        events: &[EventRow],
         are_new: bool,
     ) -> WriteResult<Self> {
         let table = &self.table.clone();
@@ -78,7 +78,7 @@ impl<T: WrittenType> Change<T> {
             };
             let has_copy = copies(&new) >= table.mapping.copy(key);
             match (op, present, replaced) {
-                (Op::Delete, ..) if has_copy => self.steps.push(Step::End(stored_values(&new))),
+                (Op::Delete, ..) if has_copy => self.steps.push(RowStep::End(stored_values(&new))),
                 (Op::Delete, ..) => {}
                 (Op::Create, Some(_), _) => {
                     let refusal = Refusal::because("the key is there already");
@@ -86,14 +86,14 @@ impl<T: WrittenType> Change<T> {
                 }
                 (_, None, Some(old)) if !table.is_keyless => self.update(old, new),
                 (_, present, replaced) => {
-                    self.steps.extend(replaced.map(Step::End));
+                    self.steps.extend(replaced.map(RowStep::End));
                     // In a history, every event but a resync's begins a version.
                     let may_stay = has_copy && (op == Op::Read || !table.history);
                     match present {
                         Some(present) if may_stay && present.values.hashes == new.hashes => {}
                         Some(present) => self.update(present.values.clone(), new),
                         None if has_copy => {}
-                        None => self.steps.push(Step::Insert(new)),
+                        None => self.steps.push(RowStep::Insert(new)),
                     }
                 }
             }
@@ -117,9 +117,9 @@ impl<T: WrittenType> Change<T> {
         let is_identity = |column: &TargetColumn<T>| column.filling == Filling::Identity;
         let is_renumbered = old.differing(&new, &self.table).any(is_identity);
         if is_renumbered && self.table.may_reinsert() {
-            self.steps.extend([Step::Delete(old), Step::Insert(new)]);
+            self.steps.extend([RowStep::Delete(old), RowStep::Insert(new)]);
         } else {
-            self.steps.push(Step::Update { old, new });
+            self.steps.push(RowStep::Update { old, new });
         }
     }
 
@@ -127,11 +127,11 @@ impl<T: WrittenType> Change<T> {
     pub(super) fn split_off_deletes(&mut self) -> Self {
         let mut deletes = Self::new(&self.table, self.at);
         for step in &mut self.steps {
-            if let Step::Update { old, new } = step
+            if let RowStep::Update { old, new } = step
                 && self.table.may_reinsert()
             {
-                deletes.steps.push(Step::Delete(old.clone()));
-                *step = Step::Insert(new.clone());
+                deletes.steps.push(RowStep::Delete(old.clone()));
+                *step = RowStep::Insert(new.clone());
             }
         }
         deletes
@@ -147,7 +147,7 @@ impl<T: WrittenType> Change<T> {
     }
 
     pub(crate) fn written(&self) -> impl Iterator<Item = &Values> {
-        self.steps.iter().filter_map(Step::written)
+        self.steps.iter().filter_map(RowStep::written)
     }
 
     fn take_steps(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
@@ -169,7 +169,7 @@ impl<T: WrittenType> Change<T> {
         if self.copies.is_empty() {
             return Ok(());
         }
-        let old = self.steps.iter().filter_map(Step::old);
+        let old = self.steps.iter().filter_map(RowStep::old);
         let stored = look_up(server, table, old.chain(self.written()).collect())?;
         for new in self.written() {
             let Some(stored) = stored.get(&new.identity) else {
@@ -199,7 +199,7 @@ fn look_up<S: RowServer>(
     server: &S,
     table: &TargetTable<S::Type>,
     mut rows: Vec<&Values>,
-) -> WriteResult<HashMap<u128, Stored>> {
+) -> WriteResult<HashMap<u128, StoredRow>> {
     rows.sort_by_key(|row| row.identity);
     rows.dedup_by_key(|row| row.identity);
     let conditions = if table.is_keyless {
@@ -213,7 +213,7 @@ fn look_up<S: RowServer>(
             let place = rows.binary_search_by_key(&values.identity, |row| row.identity);
             if place.is_ok() {
                 let entry = stored.entry(values.identity);
-                entry.or_insert(Stored { values, copies: 0 }).copies += i64::from(is_live);
+                entry.or_insert(StoredRow { values, copies: 0 }).copies += i64::from(is_live);
             }
             Ok(())
         })?;

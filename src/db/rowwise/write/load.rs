@@ -3,20 +3,20 @@
 //! Invariant: the table is scanned once for its stale rows, and memory does not grow with it. The
 //! keys of both sides are sorted on disk and merged.
 
-use super::{Change, ROWS_A_PART, RowServer, Values, each_stored, is_live};
-use crate::db::write::Load;
+use super::{TableSteps, ROWS_A_PART, RowServer, Values, each_stored, is_live};
+use crate::db::write::TableLoad;
 use crate::delta::sort::Sorter;
 use crate::error::Error;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Contents, RefusalKind, Row, WriteError, WriteResult, verdict};
+use crate::target::{Contents, RefusalKind, EventRow, WriteError, WriteResult, verdict};
 
 /// Without a key, a row's key is all of it.
 const KEY_BYTES_A_PART: usize = 4 << 20;
 
 pub(super) fn run<S: RowServer>(
     server: &mut S,
-    load: &Load<S::Type>,
+    load: &TableLoad<S::Type>,
     prunes: bool,
     at: Stamp,
 ) -> WriteResult {
@@ -26,7 +26,7 @@ pub(super) fn run<S: RowServer>(
     }
     let mut write = |only_deletes: bool| {
         each_chunk(*contents, |rows| {
-            let mut change = Change::new(table, at).plan(server, Op::Read, rows, false)?;
+            let mut change = TableSteps::new(table, at).plan(server, Op::Read, rows, false)?;
             if only_deletes {
                 change = change.split_off_deletes();
             }
@@ -43,14 +43,14 @@ pub(super) fn run<S: RowServer>(
 }
 
 /// Ends the rows that the topic lacks.
-fn prune<S: RowServer>(server: &mut S, load: &Load<S::Type>, at: Stamp) -> WriteResult {
+fn prune<S: RowServer>(server: &mut S, load: &TableLoad<S::Type>, at: Stamp) -> WriteResult {
     let (table, _) = load;
     let mut keys = keys(server, load)?;
     let mut keys = keys.sorted()?;
     let mut identity = Vec::new();
     // Each published row answers for one stored copy.
     let mut unmatched = 0;
-    let mut stale = Change::new(table, at);
+    let mut stale = TableSteps::new(table, at);
     let mut stale_bytes = 0;
     while let Some((next, stored_key)) = keys.current() {
         if next != identity {
@@ -68,7 +68,7 @@ fn prune<S: RowServer>(server: &mut S, load: &Load<S::Type>, at: Stamp) -> Write
         }
         if stale.steps.len() == ROWS_A_PART || stale_bytes > KEY_BYTES_A_PART {
             stale.carry_out(server)?;
-            stale = Change::new(table, at);
+            stale = TableSteps::new(table, at);
             stale_bytes = 0;
         }
         keys.advance()?;
@@ -77,7 +77,7 @@ fn prune<S: RowServer>(server: &mut S, load: &Load<S::Type>, at: Stamp) -> Write
 }
 
 /// Under each identity: an empty value for each published row, then the key of each stored row.
-fn keys<S: RowServer>(server: &S, (table, contents): &Load<S::Type>) -> WriteResult<Sorter> {
+fn keys<S: RowServer>(server: &S, (table, contents): &TableLoad<S::Type>) -> WriteResult<Sorter> {
     let mut keys = Sorter::new(&std::env::temp_dir());
     each_chunk(*contents, |rows| {
         for row in rows {
@@ -96,7 +96,7 @@ fn keys<S: RowServer>(server: &S, (table, contents): &Load<S::Type>) -> WriteRes
     Ok(keys)
 }
 
-fn each_chunk(rows: &dyn Contents, mut visit: impl FnMut(&[Row]) -> WriteResult) -> WriteResult {
+fn each_chunk(rows: &dyn Contents, mut visit: impl FnMut(&[EventRow]) -> WriteResult) -> WriteResult {
     let mut refused = None;
     let visited = rows.each_chunk(&mut |chunk| {
         refused = verdict(visit(chunk))?.err();

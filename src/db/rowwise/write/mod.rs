@@ -14,12 +14,12 @@ use super::{SqlType, Visit};
 use crate::config::TableName;
 use crate::db::text::TextFormat;
 use crate::db::write::{
-    Executor, Load, Matched, TargetServer, TargetTable, TargetType, VisitDigest, Write,
+    Executor, TableLoad, Matched, TargetServer, TargetTable, TargetType, VisitDigest, Write,
 };
 use crate::error::Result;
 use crate::event::original::Original;
 use crate::source::Stamp;
-use crate::target::{Row, RowDigest, WriteResult};
+use crate::target::{EventRow, RowDigest, WriteResult};
 pub(crate) use {batches::*, change::*, statements::*, values::*};
 
 /// A row takes several times its size as text, and is held twice while it is read back.
@@ -81,7 +81,7 @@ pub(crate) trait RowServer: TargetServer<Type: WrittenType> {
     /// The foreign keys in force that refer to this table.
     fn referrers(&mut self, header: &TableName) -> Result<Vec<Referrer>>;
     /// Carries the changes out while their foreign keys neither check nor act.
-    fn write_unchecked(&mut self, changes: &[Change<Self::Type>], checks: Checks) -> WriteResult;
+    fn write_unchecked(&mut self, changes: &[TableSteps<Self::Type>], checks: Checks) -> WriteResult;
     /// The same for work on whole tables, whose foreign keys are checked at the commit.
     fn load_unchecked(&mut self, tables: &[&TableName], work: Work<Self>) -> WriteResult;
 }
@@ -95,7 +95,7 @@ impl<S: RowServer> Executor for S {
         };
         self.all_or_nothing("all_parts", &mut |server| {
             for rows in batch.rows.chunks(rows_a_part) {
-                let change = Change::new(table, batch.at).plan(server, batch.op, rows, are_new)?;
+                let change = TableSteps::new(table, batch.at).plan(server, batch.op, rows, are_new)?;
                 write_changes(server, vec![change])?;
             }
             Ok(())
@@ -106,13 +106,13 @@ impl<S: RowServer> Executor for S {
     fn write(&mut self, writes: &[Write<S::Type>]) -> WriteResult {
         let mut changes = Vec::new();
         for (table, batch) in writes {
-            changes.push(Change::new(table, batch.at).plan(self, batch.op, &batch.rows, false)?);
+            changes.push(TableSteps::new(table, batch.at).plan(self, batch.op, &batch.rows, false)?);
         }
         write_changes(self, changes)
     }
 
     /// Rows come in no useful order, so foreign keys are checked only at the commit.
-    fn load(&mut self, loads: &[Load<S::Type>], prunes: bool, at: Stamp) -> Result<()> {
+    fn load(&mut self, loads: &[TableLoad<S::Type>], prunes: bool, at: Stamp) -> Result<()> {
         let names: Vec<_> = loads.iter().map(|(table, _)| &table.name).collect();
         let loaded = self.load_unchecked(&names, &mut |server| {
             for load in loads {
@@ -129,8 +129,8 @@ impl<S: RowServer> Executor for S {
         each_stored(self, table, &is_live(table), &mut visit)
     }
 
-    fn digest_published(&self, table: &Matched<S>, rows: &[Row]) -> WriteResult<Vec<RowDigest>> {
-        let digest = |row: &Row| Ok(Values::of_event(table, row.image)?.into_digest(table));
+    fn digest_published(&self, table: &Matched<S>, rows: &[EventRow]) -> WriteResult<Vec<RowDigest>> {
+        let digest = |row: &EventRow| Ok(Values::of_event(table, row.image)?.into_digest(table));
         rows.iter().map(digest).collect()
     }
 }

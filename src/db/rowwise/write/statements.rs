@@ -17,7 +17,7 @@ pub(super) const STATEMENT_BYTES: usize = 512 << 10;
 const KEYS_A_STATEMENT: usize = 1000;
 
 #[derive(Clone)]
-pub(crate) enum Step {
+pub(crate) enum RowStep {
     Insert(Values),
     Update {
         old: Values,
@@ -29,7 +29,7 @@ pub(crate) enum Step {
     Delete(Values),
 }
 
-impl Step {
+impl RowStep {
     pub(super) fn old(&self) -> Option<&Values> {
         match self {
             Self::Insert(_) => None,
@@ -84,47 +84,47 @@ pub(crate) fn refers<T: WrittenType>(from: &[String], to: &[String]) -> String {
 pub(crate) fn referred_rows<'a, T: WrittenType>(
     table: &TargetTable<T>,
     key: &Referrer,
-    steps: impl Iterator<Item = &'a Step>,
+    steps: impl Iterator<Item = &'a RowStep>,
 ) -> WriteResult<Vec<String>> {
     let to: Vec<_> = key.to.iter().filter_map(|it| table.column(it)).collect();
     let is_referred = |column: &TargetColumn<T>| to.iter().any(|it| it.field == column.field);
     let is_generated = to.iter().any(|column| column.is_generated());
     let taking = steps.filter(|step| match step {
-        Step::Update { old, new } => is_generated || old.differing(new, table).any(is_referred),
-        Step::End(_) => table.mark.is_none() && !table.history,
-        Step::Delete(_) => true,
-        Step::Insert(_) => false,
+        RowStep::Update { old, new } => is_generated || old.differing(new, table).any(is_referred),
+        RowStep::End(_) => table.mark.is_none() && !table.history,
+        RowStep::Delete(_) => true,
+        RowStep::Insert(_) => false,
     });
     let refers = refers::<T>(&key.from, &key.to);
     let details = format!("SELECT 1 FROM {} d WHERE {refers}", key.detail);
     let clause = |rows| format!("{} h WHERE {rows} AND EXISTS ({details})", table.sql);
-    let conditions = finding(table, taking.filter_map(Step::old))?;
+    let conditions = finding(table, taking.filter_map(RowStep::old))?;
     Ok(conditions.iter().map(clause).collect())
 }
 
 /// The statements, in the order of the steps.
 pub(super) fn of_steps<T: WrittenType>(
     table: &TargetTable<T>,
-    steps: &[Step],
+    steps: &[RowStep],
     at: Stamp,
 ) -> WriteResult<Vec<String>> {
     let at = T::instant(&micros(at).strftime("%F %T%.6f").to_string());
     let writing = Writing { table, at };
     let mut statements = Vec::new();
     for run in steps.chunk_by(|first, second| discriminant(first) == discriminant(second)) {
-        let found = || finding(table, run.iter().filter_map(Step::old));
+        let found = || finding(table, run.iter().filter_map(RowStep::old));
         match &run[0] {
-            Step::Insert(_) => statements.extend(writing.insert(run)?),
-            Step::End(_) => statements.extend(found()?.iter().flat_map(|rows| writing.end(rows))),
-            Step::Delete(_) => {
+            RowStep::Insert(_) => statements.extend(writing.insert(run)?),
+            RowStep::End(_) => statements.extend(found()?.iter().flat_map(|rows| writing.end(rows))),
+            RowStep::Delete(_) => {
                 let delete = |rows| format!("DELETE FROM {} WHERE {rows}", table.sql);
                 statements.extend(found()?.into_iter().map(delete));
             }
-            Step::Update { .. } if table.history => {
+            RowStep::Update { .. } if table.history => {
                 statements.extend(found()?.iter().flat_map(|rows| writing.end(rows)));
                 statements.extend(writing.insert(run)?);
             }
-            Step::Update { .. } => {
+            RowStep::Update { .. } => {
                 for (old, new) in run.iter().filter_map(|step| step.old().zip(step.written())) {
                     statements.extend(writing.update(old, &writing.detours(old, new))?);
                     statements.extend(writing.update(old, &writing.assignments(old, new)?)?);
@@ -156,7 +156,7 @@ impl<T: WrittenType> Writing<'_, T> {
         columns
     }
 
-    fn insert(&self, steps: &[Step]) -> WriteResult<Vec<String>> {
+    fn insert(&self, steps: &[RowStep]) -> WriteResult<Vec<String>> {
         let table = self.table;
         let mut names = list(table.written().map(TargetColumn::quoted));
         let mut own_values = String::new();
@@ -166,7 +166,7 @@ impl<T: WrittenType> Writing<'_, T> {
         }
         let insert = format!("INSERT INTO {} ({names}) VALUES", table.sql);
         let mut statements = Vec::<String>::new();
-        for (place, row) in steps.iter().filter_map(Step::written).enumerate() {
+        for (place, row) in steps.iter().filter_map(RowStep::written).enumerate() {
             let values = list(row.sql(table, |column| !column.is_generated())?);
             let values = format!("({values}{own_values})");
             let has_room = |last: &str| last.len() + values.len() < STATEMENT_BYTES;

@@ -59,7 +59,7 @@ pub(super) struct Survey {
 
 /// What is hidden of one table, view or query.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Hidden {
+pub(super) struct Concealed {
     /// Why no column can be read, with the remedy.
     refusal: Option<String>,
     /// The covered columns, which can be left out.
@@ -74,7 +74,7 @@ impl Survey {
         query: Option<&str>,
         filter: Option<&str>,
         user: &str,
-    ) -> Hidden {
+    ) -> Concealed {
         let is_own = |object: &&Reached| object.database.is_none() && Some(object.id) == id;
         let own = self.reached.iter().find(is_own);
         let mut selected = own
@@ -91,7 +91,7 @@ impl Survey {
             .filter_in_the_way(own, &consulted, user)
             .or_else(|| self.cover_in_the_way(&selected, user))
             .or_else(|| self.closed_database(&consulted));
-        Hidden {
+        Concealed {
             refusal,
             columns: own.map(|object| object.columns.clone()).unwrap_or_default(),
         }
@@ -200,7 +200,7 @@ impl CoveredColumn {
     }
 }
 
-impl Hidden {
+impl Concealed {
     /// Why a read of these columns would not be true, with the remedy.
     pub(super) fn refusal(&self, is_read: impl Fn(&str) -> bool, user: &str) -> Option<String> {
         let column = self.columns.iter().find(|column| is_read(&column.name));

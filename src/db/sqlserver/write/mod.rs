@@ -14,10 +14,10 @@ use super::quote::{literal, qualified};
 use super::session::Session;
 use super::values::types::MsType;
 use crate::config::TableName;
-use crate::db::rowwise::write::{Change, Checks, Referrer, RowServer, Work};
+use crate::db::rowwise::write::{TableSteps, Checks, Referrer, RowServer, Work};
 use crate::db::rowwise::{Connection, Visit};
 use crate::db::write::{
-    Filling, OwnTable, Purpose, SqlTarget, TargetSchema, TargetServer, TargetTable, Wanted,
+    Filling, OwnTable, Purpose, SqlTarget, TargetSchema, TargetServer, TargetTable, WantedTable,
 };
 use crate::error::{Error, Kind, Result};
 use crate::target::{Settings, WriteResult, verdict};
@@ -135,7 +135,7 @@ impl TargetServer for SqlServerWriter {
     }
 
     /// An identity moves by itself. A sequence does not, and is known only by a default's text.
-    fn move_sequences(&self, Wanted { name: table, .. }: &Wanted) -> Result<()> {
+    fn move_sequences(&self, WantedTable { name: table, .. }: &WantedTable) -> Result<()> {
         let has_sequence = format!(
             "EXISTS (SELECT 1 FROM sys.default_constraints WHERE parent_object_id = OBJECT_ID({})
                      AND UPPER(definition) LIKE '%NEXT VALUE FOR%')",
@@ -183,7 +183,7 @@ impl RowServer for SqlServerWriter {
         self.foreign_keys.referrers(&self.session, header)
     }
 
-    fn write_unchecked(&mut self, changes: &[Change<MsType>], checks: Checks) -> WriteResult {
+    fn write_unchecked(&mut self, changes: &[TableSteps<MsType>], checks: Checks) -> WriteResult {
         let tables: Vec<_> = changes.iter().map(|it| &it.table.name).collect();
         // The server checks after each statement, so a single step gains nothing by waiting.
         let steps: usize = changes.iter().map(|change| change.steps.len()).sum();

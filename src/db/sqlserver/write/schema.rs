@@ -11,8 +11,8 @@ use crate::db::sqlserver::values::types::{EXACT, Family, MsType};
 use crate::db::sqlserver::{DEFAULT_SCHEMA, concealment};
 use crate::db::text::{FineKind, TextFormat};
 use crate::db::write::{
-    Alteration, Definition, Filling, StoredColumn, StoredTable, TableNames, TargetSchema,
-    TargetTable, TypeName, Wanted, key_part_bytes,
+    Alteration, WantedColumn, Filling, StoredColumn, StoredTable, TableNames, TargetSchema,
+    TargetTable, TypeName, WantedTable, key_part_bytes,
 };
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
@@ -128,7 +128,7 @@ impl TargetSchema for &SqlServerWriter {
         name.to_owned()
     }
 
-    fn column_sql(&self, Definition { name, declared, .. }: &Definition) -> String {
+    fn column_sql(&self, WantedColumn { name, declared, .. }: &WantedColumn) -> String {
         let mut sql = format!("{} {declared} ", identifier(name));
         if declared.starts_with("nvarchar") {
             sql += &collate(EXACT);
@@ -136,7 +136,7 @@ impl TargetSchema for &SqlServerWriter {
         sql
     }
 
-    fn create(&self, wanted: &Wanted, body: &str, columns: &[Definition]) -> Result<()> {
+    fn create(&self, wanted: &WantedTable, body: &str, columns: &[WantedColumn]) -> Result<()> {
         let (session, name) = (&self.session, &wanted.name);
         let schema = literal(&name.schema);
         let create = literal(&format!("CREATE SCHEMA {}", identifier(&name.schema)));
@@ -146,7 +146,7 @@ impl TargetSchema for &SqlServerWriter {
         columns.iter().try_for_each(comment)
     }
 
-    fn alter(&self, Wanted { name, .. }: &Wanted, alteration: &Alteration<MsType>) -> Result<()> {
+    fn alter(&self, WantedTable { name, .. }: &WantedTable, alteration: &Alteration<MsType>) -> Result<()> {
         let alter = |verb: &str, column| {
             let (table, column) = (qualified(name), self.column_sql(column));
             let statement = format!("ALTER TABLE {table} {verb} {column}");
@@ -170,7 +170,7 @@ impl TargetSchema for &SqlServerWriter {
 
 impl SqlServerWriter {
     /// `verb` is `add` or `update`.
-    fn comment(&self, verb: &str, table: &TableName, column: &Definition) -> Result<()> {
+    fn comment(&self, verb: &str, table: &TableName, column: &WantedColumn) -> Result<()> {
         let Some(comment) = &column.comment else {
             return Ok(());
         };

@@ -9,7 +9,7 @@ pub(crate) mod value;
 
 use serde_json::{Value, json};
 
-use self::value::Form;
+use self::value::DebeziumForm;
 use super::codec::Codec;
 use super::types::{Fetch, Mapping, PgType};
 use crate::config::TimePrecision;
@@ -48,7 +48,7 @@ pub(super) fn mapping(column: &PgType, precision: TimePrecision) -> Mapping {
         let avro = json!({"type": "array", "items": item.avro});
         Mapping {
             fetch: Fetch::TextItems,
-            codec: Form::Labels.into(),
+            codec: DebeziumForm::Labels.into(),
             avro,
         }
     } else if array_items.contains(&column.name.as_str()) {
@@ -60,7 +60,7 @@ pub(super) fn mapping(column: &PgType, precision: TimePrecision) -> Mapping {
 
 fn built_in(column: &PgType, precision: TimePrecision) -> Mapping {
     let name = column.name.as_str();
-    let binary = |form: Form, avro| Mapping::cast(name, form.into(), avro);
+    let binary = |form: DebeziumForm, avro| Mapping::cast(name, form.into(), avro);
     // Decimal places of a second.
     let places = u8::try_from(column.modifier).map_or(6, |places| places.min(6));
     match name {
@@ -71,16 +71,16 @@ fn built_in(column: &PgType, precision: TimePrecision) -> Mapping {
         "bit" | "varbit" => bits(column.modifier),
         "numeric" => match column.decimal() {
             Some((digits, scale)) => decimal(Some(digits), scale),
-            None => binary(Form::VariableScale, variable_scale_decimal()),
+            None => binary(DebeziumForm::VariableScale, variable_scale_decimal()),
         },
         "money" => decimal(None, 2),
         "date" | "time" | "timestamp" => wall_clock(name, places, precision),
-        "timetz" => binary(Form::ZonedTime, named("string", "time.ZonedTime")),
+        "timetz" => binary(DebeziumForm::ZonedTime, named("string", "time.ZonedTime")),
         "timestamptz" => binary(
-            Form::ZonedTimestamp { places },
+            DebeziumForm::ZonedTimestamp { places },
             named("string", "time.ZonedTimestamp"),
         ),
-        "interval" => binary(Form::Duration, named("long", "time.MicroDuration")),
+        "interval" => binary(DebeziumForm::Duration, named("long", "time.MicroDuration")),
         "uuid" => Mapping::cast(name, Codec::Uuid, named("string", "data.Uuid")),
         "json" | "jsonb" => Mapping::cast("text", Codec::Verbatim, named("string", "data.Json")),
         "xml" => text(named("string", "data.Xml")),
@@ -91,7 +91,7 @@ fn built_in(column: &PgType, precision: TimePrecision) -> Mapping {
 
 fn extension(name: &str) -> Mapping {
     match name {
-        "hstore" => Mapping::text(Form::Hstore.into(), named("string", "data.Json")),
+        "hstore" => Mapping::text(DebeziumForm::Hstore.into(), named("string", "data.Json")),
         "ltree" => text(named("string", "data.Ltree")),
         _ => text(json!("string")),
     }
@@ -109,15 +109,15 @@ fn wall_clock(name: &str, places: u8, precision: TimePrecision) -> Mapping {
             Codec::Timestamp(Millis),
             connect("long", "Timestamp", "timestamp-millis"),
         ),
-        ("date", Micros, _) => (Form::Date.into(), named("int", "time.Date")),
-        ("time", Micros, ..=3) => (Form::Time(Millis).into(), named("int", "time.Time")),
-        ("time", Micros, _) => (Form::Time(Micros).into(), named("long", "time.MicroTime")),
+        ("date", Micros, _) => (DebeziumForm::Date.into(), named("int", "time.Date")),
+        ("time", Micros, ..=3) => (DebeziumForm::Time(Millis).into(), named("int", "time.Time")),
+        ("time", Micros, _) => (DebeziumForm::Time(Micros).into(), named("long", "time.MicroTime")),
         (_, Micros, ..=3) => (
-            Form::Timestamp(Millis).into(),
+            DebeziumForm::Timestamp(Millis).into(),
             named("long", "time.Timestamp"),
         ),
         (_, Micros, _) => (
-            Form::Timestamp(Micros).into(),
+            DebeziumForm::Timestamp(Micros).into(),
             named("long", "time.MicroTimestamp"),
         ),
     };
@@ -126,7 +126,7 @@ fn wall_clock(name: &str, places: u8, precision: TimePrecision) -> Mapping {
 
 fn bits(declared_length: i32) -> Mapping {
     if declared_length == 1 {
-        return Mapping::cast("varbit", Form::Bit.into(), json!("boolean"));
+        return Mapping::cast("varbit", DebeziumForm::Bit.into(), json!("boolean"));
     }
     let length = if declared_length < 0 {
         i32::MAX
@@ -134,7 +134,7 @@ fn bits(declared_length: i32) -> Mapping {
         declared_length
     };
     let avro = with_parameters("bytes", "Bits", json!({"length": length.to_string()}));
-    Mapping::cast("varbit", Form::Bits.into(), avro)
+    Mapping::cast("varbit", DebeziumForm::Bits.into(), avro)
 }
 
 fn decimal(digits: Option<i32>, scale: i32) -> Mapping {

@@ -9,7 +9,7 @@ use crate::event::avro;
 use crate::event::unfit::Unfit;
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Form {
+pub(crate) enum DebeziumForm {
     /// A string of one bit, as a boolean.
     Bit,
     /// A string of bits, as a little-endian number.
@@ -29,7 +29,7 @@ pub(crate) enum Form {
     Labels,
 }
 
-impl Form {
+impl DebeziumForm {
     /// Not inlined, so that it does not weigh on the default mapping's loop.
     #[inline(never)]
     pub(crate) fn put(self, out: &mut Vec<u8>, raw: &[u8]) -> Result<(), Unfit> {
