@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::capture;
-use crate::capture::outbox::{OutboxHistory, MAX_ID_BYTES, MAX_ROWS, Message, ack_token};
+use crate::capture::outbox::{MAX_ID_BYTES, MAX_ROWS, Message, OutboxHistory, ack_token};
 use crate::checkpoint::outbox::{OutboxState, SentVersions, Version};
 use crate::config::Config;
 use crate::cycle::diff::Baseline;

@@ -12,7 +12,7 @@ use crate::kafka::log::{Log, NO_TOPIC_ID, TopicInfo};
 use crate::observe;
 
 use crate::plan::{Plan, Table};
-use crate::replay::damage::{DamageCause, Damage};
+use crate::replay::damage::{Damage, DamageCause};
 use crate::replay::removed_tables::RemovedTables;
 
 /// Checks that the topic is the one in the checkpoint, or enters it there.

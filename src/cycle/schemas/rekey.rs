@@ -35,7 +35,11 @@ pub(crate) fn earlier_layout(
     }
 }
 
-pub(crate) fn has_new_key(checkpoint: &Checkpoint, table: &Table, fetch: FetchSchema) -> Result<bool> {
+pub(crate) fn has_new_key(
+    checkpoint: &Checkpoint,
+    table: &Table,
+    fetch: FetchSchema,
+) -> Result<bool> {
     let Some(state) = checkpoint.table(table).filter(|state| !state.retired) else {
         return Ok(false);
     };
