@@ -14,7 +14,7 @@ use super::sink::Sink;
 use crate::error::{Kind, Result};
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::queue::{Answer, Blockers, QueueItem, Queue, Taken, Waiting, Writer};
+use crate::target::queue::{Answer, Blockers, Queue, QueueItem, Taken, Waiting, Writer};
 use crate::target::{Refusal, RefusalKind, TableMapping};
 
 const BATCH_BYTES: usize = 8 << 20;

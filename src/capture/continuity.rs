@@ -41,7 +41,9 @@ pub(crate) fn check(
         ServerChange::Behind if snapshot.standby => {
             format!("the standby is behind what has been published, {CATCHING_UP}")
         }
-        ServerChange::Behind => format!("the server is behind what has been published, {CATCHING_UP}"),
+        ServerChange::Behind => {
+            format!("the server is behind what has been published, {CATCHING_UP}")
+        }
         ServerChange::Unproven => format!(
             "this is another server ({}) than the last cycle read ({}), and nothing shows that \
              it has all that was published, so cycles wait; go back to that one, \

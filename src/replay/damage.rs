@@ -163,7 +163,9 @@ impl<'a> Damage<'a> {
         }
         let mut damage = Vec::new();
         for &table in tables {
-            if let Some(cause) = DamageCause::in_rows(&table.label, checkpoint.table(table), replayed) {
+            if let Some(cause) =
+                DamageCause::in_rows(&table.label, checkpoint.table(table), replayed)
+            {
                 damage.push(Self::new(cause, &[table]));
             }
         }
@@ -196,7 +198,10 @@ impl<'a> Damage<'a> {
         lagging: &Lags,
     ) -> Option<Self> {
         let labels = RemovedTables::find(checkpoint, tables, lagging)?.labels;
-        Some(Self::new(DamageCause::RemovedTables { labels }, &tables[..1]))
+        Some(Self::new(
+            DamageCause::RemovedTables { labels },
+            &tables[..1],
+        ))
     }
 
     /// Whether a resync that has been requested will repair the damage in the next cycle.
@@ -304,7 +309,8 @@ mod tests {
             ends: vec![4, 0],
             ..TopicState::default()
         };
-        let cause = |id, ends| DamageCause::in_offsets(&recorded, Some(&TopicInfo::ending_at(id, ends)));
+        let cause =
+            |id, ends| DamageCause::in_offsets(&recorded, Some(&TopicInfo::ending_at(id, ends)));
         assert_eq!(cause("a", &[4, 0]), None);
         assert_eq!(cause("a", &[5, 9]), None);
         assert_eq!(cause("a", &[3, 9]), Some(DamageCause::Truncated));
@@ -313,6 +319,9 @@ mod tests {
             Some(DamageCause::Repartitioned { from: 2, to: 3 })
         );
         assert_eq!(cause("b", &[4, 0, 0]), Some(DamageCause::Recreated));
-        assert_eq!(DamageCause::in_offsets(&recorded, None), Some(DamageCause::Deleted));
+        assert_eq!(
+            DamageCause::in_offsets(&recorded, None),
+            Some(DamageCause::Deleted)
+        );
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::damage::{self, DamageCause, Damage};
+use super::damage::{self, Damage, DamageCause};
 use super::ends::{Ends, ends_up_to, recorded_ends};
 use super::fold::{ForeignRecords, TopicFold};
 use crate::checkpoint::Checkpoint;

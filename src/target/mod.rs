@@ -112,7 +112,11 @@ pub(crate) trait Target {
         visit: &mut dyn FnMut(RowDigest) -> Result<()>,
     ) -> Result<()>;
     /// What [`Self::digest_stored`] would give if the table held these rows exactly.
-    fn digest_published(&mut self, mapping: &TableMapping, rows: &[EventRow]) -> Result<Vec<RowDigest>>;
+    fn digest_published(
+        &mut self,
+        mapping: &TableMapping,
+        rows: &[EventRow],
+    ) -> Result<Vec<RowDigest>>;
 }
 
 /// The outcome of a write: `Err` if the target will not take these rows.

@@ -45,7 +45,7 @@ fn parse_in(text: &str, path: &Path, variables: expand::Variables) -> Result<Con
         variables,
         check_property,
     }
-    .parse(text, Purpose::Publish)
+    .parse(text, ReadFor::Publish)
 }
 
 fn parse(text: &str) -> Result<Config> {

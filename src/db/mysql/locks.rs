@@ -47,7 +47,10 @@ impl WantedLock<'_> {
 }
 
 /// Begins the transaction. Returns the tables that could not be locked, each with the reason.
-pub(super) fn begin(session: &Session, wanted: &[WantedLock]) -> Result<BTreeMap<TableName, Error>> {
+pub(super) fn begin(
+    session: &Session,
+    wanted: &[WantedLock],
+) -> Result<BTreeMap<TableName, Error>> {
     let mut refused = BTreeMap::new();
     // Outside a transaction a statement drops its lock, so a wait for one table blocks no other.
     let stored = Vec::from_iter(wanted.iter().filter(|it| !it.may_read()));

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tokio_postgres::types::{Oid, Type};
 
 use super::catalog_cache::CatalogCache;
-use super::catalog_types::{TypeId, CatalogTypes};
+use super::catalog_types::{CatalogTypes, TypeId};
 use super::dialect::PostgresDialect;
 use super::extensions::Extensions;
 use super::locks::{LockTable, Locks};

@@ -65,7 +65,10 @@ impl Timeline for History {
     }
 
     fn succession(&self, last: &Progress) -> Continuity {
-        let last_group = last.history.read::<DatabaseCopy>().and_then(|last| last.group);
+        let last_group = last
+            .history
+            .read::<DatabaseCopy>()
+            .and_then(|last| last.group);
         let is_its_primary =
             !self.replica.is_read_only && last_group.is_some() && last_group == self.replica.group;
         if is_its_primary {

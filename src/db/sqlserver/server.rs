@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::PRODUCT;
-use super::history::{History, DatabaseCopy};
+use super::history::{DatabaseCopy, History};
 use super::offset::UtcOffsets;
 use super::quote::identifier;
 use super::session::Session;

@@ -27,8 +27,8 @@ use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::source::Stamp;
 use crate::target::{
-    Batch, Contents, RefusalKind, EventRow, RowDigest, Settings, StoredPosition, TableMapping, Target,
-    Verdict, WriteError, verdict,
+    Batch, Contents, EventRow, RefusalKind, RowDigest, Settings, StoredPosition, TableMapping,
+    Target, Verdict, WriteError, verdict,
 };
 pub(super) use {partner::*, proof::*, schema::*, server::*, table::*, type_name::*};
 
@@ -275,8 +275,13 @@ impl<D: Executor> Target for SqlTarget<D> {
         visited.map_err(|error| cannot_compare(error, &mapping.table))
     }
 
-    fn digest_published(&mut self, mapping: &TableMapping, rows: &[EventRow]) -> Result<Vec<RowDigest>> {
-        let cells = |row: &EventRow| Vec::from_iter(mapping.row.cells(row.image).map(|it| it.hash()));
+    fn digest_published(
+        &mut self,
+        mapping: &TableMapping,
+        rows: &[EventRow],
+    ) -> Result<Vec<RowDigest>> {
+        let cells =
+            |row: &EventRow| Vec::from_iter(mapping.row.cells(row.image).map(|it| it.hash()));
         let Some(table) = self.comparable(mapping)? else {
             let unmatched = |row: &EventRow| RowDigest {
                 identity: xxh3_128(row.key),

@@ -71,5 +71,9 @@ pub(crate) trait Executor: TargetServer {
 
     /// These digests have a hash for each of the table's columns, and not for each field.
     fn digest_stored(&self, table: &Matched<Self>, visit: VisitDigest) -> WriteResult;
-    fn digest_published(&self, table: &Matched<Self>, rows: &[EventRow]) -> WriteResult<Vec<RowDigest>>;
+    fn digest_published(
+        &self,
+        table: &Matched<Self>,
+        rows: &[EventRow],
+    ) -> WriteResult<Vec<RowDigest>>;
 }

@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 
 use super::selection::{EntryList, Pattern, matches};
-use super::{SkippedTable, Options, Suggestion, WrittenUrl};
+use super::{Options, SkippedTable, Suggestion, WrittenUrl};
 use crate::config::ident;
 use crate::error::some_of;
 

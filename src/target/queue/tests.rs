@@ -22,7 +22,7 @@ fn edit(number: usize, key: usize) -> Edit {
     }
 }
 
-impl Item for Edit {
+impl QueueItem for Edit {
     fn bytes(&self) -> usize {
         self.bytes
     }
@@ -74,7 +74,7 @@ fn send_all(edits: &[Edit], batch_length: usize) -> (EditQueue, RuleKeeper) {
     let mut receiver = RuleKeeper::default();
     for batch in edits.chunks(batch_length) {
         let sent = queue.send(&mut receiver, batch.to_vec());
-        assert!(matches!(sent, Ok(Sent::All)));
+        assert!(matches!(sent, Ok(Taken::All)));
     }
     (queue, receiver)
 }
@@ -167,7 +167,7 @@ fn a_full_queue_gives_back_what_it_has_not_tried() {
         });
         let mut queue = Queue::new(max_items, BTreeSet::new());
         let sent = queue.send(&mut RuleKeeper::default(), edits.collect());
-        let Ok(Sent::Full(untried)) = sent else {
+        let Ok(Taken::Full(untried)) = sent else {
             panic!("the queue took more than its limit");
         };
         assert_eq!(waiting(&queue), [0, 1, 2, 3]);

@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::event::key;
 use crate::target::queue::{Answer, Writer};
-use crate::target::{Batch, Refusal, RefusalKind, EventRow, Verdict};
+use crate::target::{Batch, EventRow, Refusal, RefusalKind, Verdict};
 
 pub(super) struct Receiver<'a> {
     merger: Merger<'a>,

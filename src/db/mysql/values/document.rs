@@ -67,7 +67,11 @@ impl<'a> Node<'a> {
     }
 
     /// `visit` gets each string's path, number and text.
-    fn each_string(&self, path: &mut Vec<DocumentStep>, visit: &mut dyn FnMut(&[DocumentStep], usize, &str)) {
+    fn each_string(
+        &self,
+        path: &mut Vec<DocumentStep>,
+        visit: &mut dyn FnMut(&[DocumentStep], usize, &str),
+    ) {
         let children: Vec<_> = match self {
             Self::Object(members) => members
                 .iter()

@@ -16,7 +16,7 @@ use super::quote::literal;
 use super::session::Session;
 use super::values::types::MyType;
 use crate::config::TableName;
-use crate::db::rowwise::write::{TableSteps, Checks, Referrer, RowServer, Work};
+use crate::db::rowwise::write::{Checks, Referrer, RowServer, TableSteps, Work};
 use crate::db::rowwise::{Connection, Visit};
 use crate::db::watch::{Watch, Watched};
 use crate::db::write::{
@@ -24,7 +24,7 @@ use crate::db::write::{
 };
 use crate::error::{Error, Kind, Result};
 use crate::target::{Settings, WriteResult, verdict};
-use references::{References, PossibleOrphans};
+use references::{PossibleOrphans, References};
 use schema::MySqlSchema;
 
 pub(crate) type MySqlTarget = SqlTarget<MySqlWriter>;

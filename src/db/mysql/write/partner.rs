@@ -64,7 +64,8 @@ impl TwoWayServer for MySqlWriter {
     }
 
     fn would_cascade(&mut self, (table, deletes): &Write<MyType>) -> Result<bool> {
-        let change = TableSteps::new(table, deletes.at).plan(self, deletes.op, &deletes.rows, false);
+        let change =
+            TableSteps::new(table, deletes.at).plan(self, deletes.op, &deletes.rows, false);
         let acts = change.and_then(|change| would_act(self, &[change]));
         // A row whose key cannot be looked up is not there.
         Ok(verdict(acts)?.unwrap_or(false))

@@ -17,7 +17,7 @@ use crate::db::mysql::values::original::{is_faithful, stored_bytes};
 use crate::db::mysql::values::spelling;
 use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::Connection;
-use crate::db::rowwise::write::{TableSteps, Referrer, finding, referred_rows, refers};
+use crate::db::rowwise::write::{Referrer, TableSteps, finding, referred_rows, refers};
 use crate::error::Result;
 use crate::target::{Refusal, RefusalKind, WriteResult};
 

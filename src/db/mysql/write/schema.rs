@@ -11,8 +11,8 @@ use crate::db::mysql::values::types::{Family, MARIADB_EXACT, MYSQL_EXACT, MyType
 use crate::db::rowwise::Connection;
 use crate::db::text::TextFormat;
 use crate::db::write::{
-    Alteration, WantedColumn, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames,
-    TargetSchema, TypeName, WantedTable, key_part_bytes,
+    Alteration, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames, TargetSchema, TypeName,
+    WantedColumn, WantedTable, key_part_bytes,
 };
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
@@ -114,7 +114,12 @@ impl TargetSchema for MySqlSchema<'_> {
     }
 
     /// On another connection, so that the cycle goes on.
-    fn create(&self, WantedTable { name, .. }: &WantedTable, body: &str, _: &[WantedColumn]) -> Result<()> {
+    fn create(
+        &self,
+        WantedTable { name, .. }: &WantedTable,
+        body: &str,
+        _: &[WantedColumn],
+    ) -> Result<()> {
         let session = self.writer.session.open_another()?;
         let exists = "SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = ";
         let exists = exists.to_owned() + &literal(&name.schema);

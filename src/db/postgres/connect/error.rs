@@ -150,9 +150,15 @@ impl HostFailure {
             } else if *code == SqlState::INVALID_CATALOG_NAME || pooler_says("no such database") {
                 (Reason::Refusal, "check the database's name in the URL")
             } else if *code == SqlState::INSUFFICIENT_PRIVILEGE {
-                (Reason::Refusal, "GRANT CONNECT on the database to this role")
+                (
+                    Reason::Refusal,
+                    "GRANT CONNECT on the database to this role",
+                )
             } else if *code == SqlState::TOO_MANY_CONNECTIONS {
-                (Reason::Busy, "wait for a free connection, or raise the limit")
+                (
+                    Reason::Busy,
+                    "wait for a free connection, or raise the limit",
+                )
             } else if *code == SqlState::INTERNAL_ERROR {
                 // Neon and Supavisor give this code to faults that pass, and to others.
                 (

@@ -216,7 +216,9 @@ impl Tls {
             builder.set_private_key(&key)?;
             Ok(builder.check_private_key()?)
         })?;
-        key.ok_or_else(|| HostFailure::local("the client certificate has no key".to_owned(), remedy))
+        key.ok_or_else(|| {
+            HostFailure::local("the client certificate has no key".to_owned(), remedy)
+        })
     }
 }
 

@@ -25,7 +25,9 @@ pub(crate) fn loss(codec: &Codec, pg_type: &PgType) -> Option<&'static str> {
         Codec::Debezium(DebeziumForm::Duration) if pg_type.modifier & DAYS_TO_SECONDS != 0 => {
             Some("types = \"debezium\" turns an interval's months into days")
         }
-        Codec::Debezium(DebeziumForm::ZonedTime) => Some("types = \"debezium\" drops a time's zone"),
+        Codec::Debezium(DebeziumForm::ZonedTime) => {
+            Some("types = \"debezium\" drops a time's zone")
+        }
         Codec::Debezium(DebeziumForm::Bits) if pg_type.name == "varbit" || pg_type.modifier < 0 => {
             Some("types = \"debezium\" drops a bit string's length")
         }

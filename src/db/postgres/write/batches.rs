@@ -114,7 +114,11 @@ impl Batches {
     }
 }
 
-fn copy_rows(session: &WriteSession, statements: &WriteStatements, batch: &Batch) -> WriteResult<u64> {
+fn copy_rows(
+    session: &WriteSession,
+    statements: &WriteStatements,
+    batch: &Batch,
+) -> WriteResult<u64> {
     let columns: Vec<_> = statements.table.written().collect();
     let line_end = statements.line_end();
     let mut rows = batch.rows.iter();

@@ -9,7 +9,7 @@ use crate::db::postgres::session::Parameter;
 use crate::db::postgres::sql::list;
 use crate::db::write::malformed;
 use crate::event::original::{Cell, Original};
-use crate::target::{Refusal, EventRow, Verdict, WriteResult};
+use crate::target::{EventRow, Refusal, Verdict, WriteResult};
 
 /// Arrays of text, which the queries about one write all take as `$1`, `$2` and so on.
 #[derive(Default)]

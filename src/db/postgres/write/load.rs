@@ -13,7 +13,7 @@ use tokio_postgres::types::Type;
 use super::cascade::DetailKey;
 use super::incoming::put_line;
 use super::proof::{Proof, no_effect};
-use super::relation::{TargetAttribute, ForeignKey};
+use super::relation::{ForeignKey, TargetAttribute};
 use super::row_by_row;
 use super::session::{WriteSession, make_deferrable};
 use super::statements::WriteStatements;

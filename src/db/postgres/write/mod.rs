@@ -31,8 +31,8 @@ use super::lookout::PostgresLookout;
 use super::session::{Session, limit_silence};
 use crate::db::watch::{Watch, Watched};
 use crate::db::write::{
-    Executor, TableLoad, OwnTable, Purpose, SUBSCRIBERS_LOCK, SqlTarget, TargetSchema, TargetServer,
-    VisitDigest, WantedTable, Write,
+    Executor, OwnTable, Purpose, SUBSCRIBERS_LOCK, SqlTarget, TableLoad, TargetSchema,
+    TargetServer, VisitDigest, WantedTable, Write,
 };
 use crate::error::Result;
 use crate::source::Stamp;
@@ -192,7 +192,12 @@ impl Executor for PostgresWriter {
         self.batches.write(&self.session, writes)
     }
 
-    fn load(&mut self, loads: &[TableLoad<TargetAttribute>], prunes: bool, at: Stamp) -> Result<()> {
+    fn load(
+        &mut self,
+        loads: &[TableLoad<TargetAttribute>],
+        prunes: bool,
+        at: Stamp,
+    ) -> Result<()> {
         load::StagedLoad::stage(&self.session, loads, prunes, at)?.run()
     }
 
@@ -200,7 +205,11 @@ impl Executor for PostgresWriter {
         digest::of_stored(&self.session, table, visit)
     }
 
-    fn digest_published(&self, table: &Rc<PgTable>, rows: &[EventRow]) -> WriteResult<Vec<RowDigest>> {
+    fn digest_published(
+        &self,
+        table: &Rc<PgTable>,
+        rows: &[EventRow],
+    ) -> WriteResult<Vec<RowDigest>> {
         digest::of_published(&self.session, table, rows)
     }
 }

@@ -16,7 +16,7 @@ use crate::db::write::{OwnTable, TwoWayServer, WHOLE_ROWS, Write};
 use crate::error::{Kind, Result};
 use crate::plan::Table;
 use crate::source;
-use crate::target::{Review, EventRow};
+use crate::target::{EventRow, Review};
 
 const MAY_WRITE: &str = "
     has_table_privilege($1, 'INSERT') AND has_table_privilege($1, 'UPDATE')

@@ -9,7 +9,7 @@ use super::load::Staged;
 use super::session::WriteSession;
 use super::statements::WriteStatements;
 use crate::error::Result;
-use crate::target::queue::{Answer, QueueItem, Queue, Reason, Taken, Waiting, Writer};
+use crate::target::queue::{Answer, Queue, QueueItem, Reason, Taken, Waiting, Writer};
 use crate::target::{Refusal, WriteResult, verdict};
 
 /// For each table in each round.

@@ -15,8 +15,8 @@ use crate::config::{TableName, ident};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
 use crate::db::write::{
-    Alteration, WantedColumn, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames,
-    TargetSchema, WantedTable,
+    Alteration, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames, TargetSchema,
+    WantedColumn, WantedTable,
 };
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};

@@ -16,7 +16,7 @@ use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::Type;
 
 use super::cascade::DetailKey;
-use super::relation::{TargetCatalog, ForeignKey};
+use super::relation::{ForeignKey, TargetCatalog};
 use super::statements::combine;
 use crate::config::{TableName, ident};
 use crate::db::postgres::session::{Parameter, Session};

@@ -4,7 +4,7 @@
 //! other, the statements run with the server's checks off, and the rows that they touched are
 //! checked afterwards.
 
-use super::{TableSteps, RowServer, RowStep, referred_rows};
+use super::{RowServer, RowStep, TableSteps, referred_rows};
 use crate::target::{RefusalKind, WriteResult, verdict};
 
 /// When foreign keys are checked.
@@ -42,7 +42,10 @@ pub(super) fn write_changes<S: RowServer>(
             RefusalKind::Reference if checks == Checks::ByTheServer => {}
             RefusalKind::Collision if may_swap => {
                 may_swap = false;
-                let deletes: Vec<_> = changes.iter_mut().map(TableSteps::split_off_deletes).collect();
+                let deletes: Vec<_> = changes
+                    .iter_mut()
+                    .map(TableSteps::split_off_deletes)
+                    .collect();
                 changes.splice(..0, deletes);
             }
             RefusalKind::Permanent => return Err(refusal.into()),

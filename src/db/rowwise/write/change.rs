@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::iter::once;
 use std::rc::Rc;
 
-use super::{RowServer, STATEMENT_BYTES, RowStep, Values, WrittenType, statements};
+use super::{RowServer, RowStep, STATEMENT_BYTES, Values, WrittenType, statements};
 use crate::db::rowwise::{SqlType, list};
 use crate::db::write::{Culprit, Filling, TargetColumn, TargetTable, judge};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Refusal, RefusalKind, EventRow, WriteResult};
+use crate::target::{EventRow, Refusal, RefusalKind, WriteResult};
 
 /// What a table has under one key.
 struct StoredRow {
@@ -117,7 +117,8 @@ impl<T: WrittenType> TableSteps<T> {
         let is_identity = |column: &TargetColumn<T>| column.filling == Filling::Identity;
         let is_renumbered = old.differing(&new, &self.table).any(is_identity);
         if is_renumbered && self.table.may_reinsert() {
-            self.steps.extend([RowStep::Delete(old), RowStep::Insert(new)]);
+            self.steps
+                .extend([RowStep::Delete(old), RowStep::Insert(new)]);
         } else {
             self.steps.push(RowStep::Update { old, new });
         }

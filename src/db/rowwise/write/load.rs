@@ -3,13 +3,13 @@
 //! Invariant: the table is scanned once for its stale rows, and memory does not grow with it. The
 //! keys of both sides are sorted on disk and merged.
 
-use super::{TableSteps, ROWS_A_PART, RowServer, Values, each_stored, is_live};
+use super::{ROWS_A_PART, RowServer, TableSteps, Values, each_stored, is_live};
 use crate::db::write::TableLoad;
 use crate::delta::sort::Sorter;
 use crate::error::Error;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{Contents, RefusalKind, EventRow, WriteError, WriteResult, verdict};
+use crate::target::{Contents, EventRow, RefusalKind, WriteError, WriteResult, verdict};
 
 /// Without a key, a row's key is all of it.
 const KEY_BYTES_A_PART: usize = 4 << 20;
@@ -96,7 +96,10 @@ fn keys<S: RowServer>(server: &S, (table, contents): &TableLoad<S::Type>) -> Wri
     Ok(keys)
 }
 
-fn each_chunk(rows: &dyn Contents, mut visit: impl FnMut(&[EventRow]) -> WriteResult) -> WriteResult {
+fn each_chunk(
+    rows: &dyn Contents,
+    mut visit: impl FnMut(&[EventRow]) -> WriteResult,
+) -> WriteResult {
     let mut refused = None;
     let visited = rows.each_chunk(&mut |chunk| {
         refused = verdict(visit(chunk))?.err();

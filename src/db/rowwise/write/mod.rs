@@ -14,7 +14,7 @@ use super::{SqlType, Visit};
 use crate::config::TableName;
 use crate::db::text::TextFormat;
 use crate::db::write::{
-    Executor, TableLoad, Matched, TargetServer, TargetTable, TargetType, VisitDigest, Write,
+    Executor, Matched, TableLoad, TargetServer, TargetTable, TargetType, VisitDigest, Write,
 };
 use crate::error::Result;
 use crate::event::original::Original;
@@ -81,7 +81,11 @@ pub(crate) trait RowServer: TargetServer<Type: WrittenType> {
     /// The foreign keys in force that refer to this table.
     fn referrers(&mut self, header: &TableName) -> Result<Vec<Referrer>>;
     /// Carries the changes out while their foreign keys neither check nor act.
-    fn write_unchecked(&mut self, changes: &[TableSteps<Self::Type>], checks: Checks) -> WriteResult;
+    fn write_unchecked(
+        &mut self,
+        changes: &[TableSteps<Self::Type>],
+        checks: Checks,
+    ) -> WriteResult;
     /// The same for work on whole tables, whose foreign keys are checked at the commit.
     fn load_unchecked(&mut self, tables: &[&TableName], work: Work<Self>) -> WriteResult;
 }
@@ -95,7 +99,8 @@ impl<S: RowServer> Executor for S {
         };
         self.all_or_nothing("all_parts", &mut |server| {
             for rows in batch.rows.chunks(rows_a_part) {
-                let change = TableSteps::new(table, batch.at).plan(server, batch.op, rows, are_new)?;
+                let change =
+                    TableSteps::new(table, batch.at).plan(server, batch.op, rows, are_new)?;
                 write_changes(server, vec![change])?;
             }
             Ok(())
@@ -106,7 +111,12 @@ impl<S: RowServer> Executor for S {
     fn write(&mut self, writes: &[Write<S::Type>]) -> WriteResult {
         let mut changes = Vec::new();
         for (table, batch) in writes {
-            changes.push(TableSteps::new(table, batch.at).plan(self, batch.op, &batch.rows, false)?);
+            changes.push(TableSteps::new(table, batch.at).plan(
+                self,
+                batch.op,
+                &batch.rows,
+                false,
+            )?);
         }
         write_changes(self, changes)
     }
@@ -129,7 +139,11 @@ impl<S: RowServer> Executor for S {
         each_stored(self, table, &is_live(table), &mut visit)
     }
 
-    fn digest_published(&self, table: &Matched<S>, rows: &[EventRow]) -> WriteResult<Vec<RowDigest>> {
+    fn digest_published(
+        &self,
+        table: &Matched<S>,
+        rows: &[EventRow],
+    ) -> WriteResult<Vec<RowDigest>> {
         let digest = |row: &EventRow| Ok(Values::of_event(table, row.image)?.into_digest(table));
         rows.iter().map(digest).collect()
     }

@@ -115,7 +115,9 @@ pub(super) fn of_steps<T: WrittenType>(
         let found = || finding(table, run.iter().filter_map(RowStep::old));
         match &run[0] {
             RowStep::Insert(_) => statements.extend(writing.insert(run)?),
-            RowStep::End(_) => statements.extend(found()?.iter().flat_map(|rows| writing.end(rows))),
+            RowStep::End(_) => {
+                statements.extend(found()?.iter().flat_map(|rows| writing.end(rows)))
+            }
             RowStep::Delete(_) => {
                 let delete = |rows| format!("DELETE FROM {} WHERE {rows}", table.sql);
                 statements.extend(found()?.into_iter().map(delete));

@@ -14,7 +14,7 @@ use super::quote::{literal, qualified};
 use super::session::Session;
 use super::values::types::MsType;
 use crate::config::TableName;
-use crate::db::rowwise::write::{TableSteps, Checks, Referrer, RowServer, Work};
+use crate::db::rowwise::write::{Checks, Referrer, RowServer, TableSteps, Work};
 use crate::db::rowwise::{Connection, Visit};
 use crate::db::write::{
     Filling, OwnTable, Purpose, SqlTarget, TargetSchema, TargetServer, TargetTable, WantedTable,

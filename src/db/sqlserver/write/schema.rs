@@ -11,8 +11,8 @@ use crate::db::sqlserver::values::types::{EXACT, Family, MsType};
 use crate::db::sqlserver::{DEFAULT_SCHEMA, concealment};
 use crate::db::text::{FineKind, TextFormat};
 use crate::db::write::{
-    Alteration, WantedColumn, Filling, StoredColumn, StoredTable, TableNames, TargetSchema,
-    TargetTable, TypeName, WantedTable, key_part_bytes,
+    Alteration, Filling, StoredColumn, StoredTable, TableNames, TargetSchema, TargetTable,
+    TypeName, WantedColumn, WantedTable, key_part_bytes,
 };
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
@@ -146,7 +146,11 @@ impl TargetSchema for &SqlServerWriter {
         columns.iter().try_for_each(comment)
     }
 
-    fn alter(&self, WantedTable { name, .. }: &WantedTable, alteration: &Alteration<MsType>) -> Result<()> {
+    fn alter(
+        &self,
+        WantedTable { name, .. }: &WantedTable,
+        alteration: &Alteration<MsType>,
+    ) -> Result<()> {
         let alter = |verb: &str, column| {
             let (table, column) = (qualified(name), self.column_sql(column));
             let statement = format!("ALTER TABLE {table} {verb} {column}");

@@ -111,7 +111,10 @@ fn wall_clock(name: &str, places: u8, precision: TimePrecision) -> Mapping {
         ),
         ("date", Micros, _) => (DebeziumForm::Date.into(), named("int", "time.Date")),
         ("time", Micros, ..=3) => (DebeziumForm::Time(Millis).into(), named("int", "time.Time")),
-        ("time", Micros, _) => (DebeziumForm::Time(Micros).into(), named("long", "time.MicroTime")),
+        ("time", Micros, _) => (
+            DebeziumForm::Time(Micros).into(),
+            named("long", "time.MicroTime"),
+        ),
         (_, Micros, ..=3) => (
             DebeziumForm::Timestamp(Millis).into(),
             named("long", "time.Timestamp"),
