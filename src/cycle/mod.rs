@@ -94,6 +94,7 @@ impl<'a> Cycle<'a> {
         load: Prepared,
     ) -> Result<CycleRead> {
         // The sink has the leader and changes its checkpoint, so the read gets copies.
+        let spill = self.context.state_dir.path().to_owned();
         let baseline = Baseline {
             config: &self.context.config.clone(),
             plan: &self.plan,
@@ -101,7 +102,7 @@ impl<'a> Cycle<'a> {
             mirror: &self.leader.mirror.clone(),
             limits: &self.leader.topics.limits.clone(),
             emptied_outboxes: &self.leader.emptied_outboxes.clone(),
-            spill: &self.context.state_dir.path().to_owned(),
+            spill: &spill,
             observer: &self.context.observer.clone(),
         };
         let info = snapshot.info().clone();
