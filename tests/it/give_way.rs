@@ -115,6 +115,24 @@ fn a_table_that_is_never_read_to_its_end_lags_and_the_others_go_on(case: Case) {
     assert_eq!(rig.verify().len(), 3);
 }
 
+#[test]
+fn a_count_of_several_tables_blames_the_one_whose_index_is_waited_for() {
+    // `ready` takes the index's lock, as an earlier statement of the count would.
+    let rig = Rig::postgres(TABLES).loaded();
+    rig.configure("source.ready = 'SELECT count(*) > 0 FROM visit'");
+    rig.execute("UPDATE invoice SET note = 'new' WHERE id = 1");
+    let mut process = rig.run_once_until("after-snapshot");
+    for _ in 0..5 {
+        process.advance("after-snapshot", "before-count");
+        rig.execute("SET lock_timeout = '20s'; REINDEX INDEX visit_pkey");
+        process.advance("before-count", "after-snapshot");
+    }
+    process
+        .finish_from("after-snapshot")
+        .fails(1, &["visit is held", "waited for a lock"]);
+    assert_eq!(rig.history().last().unwrap(), "u invoice 1");
+}
+
 matrix!(the_server_ends_a_frozen_connector_and_not_a_busy_one: postgres, mysql);
 fn the_server_ends_a_frozen_connector_and_not_a_busy_one(case: Case) {
     let rig = case.rig(TABLES).with("table = [{ name = 'invoice' }]");

@@ -9,6 +9,7 @@ use super::sql::joined;
 use super::values::codec::take_value;
 use crate::db::catalogs::members;
 use crate::error::{Error, Kind, Result};
+use crate::failpoint;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::source::{Count, Question, Rows};
@@ -33,28 +34,36 @@ impl PostgresSnapshot<'_> {
             sharing.announce(batches.iter().map(|batch| self.counting(batch)).collect());
         }
 
+        failpoint::pass("before-count");
         let mut counts = Vec::new();
         for batch in batches {
             let count = |snapshot: &mut Self, questions: &[Question]| {
                 snapshot.ask(&snapshot.counting(questions), questions)
             };
-            let answers = self.ask_together(batch, |question| question.table, count)?;
+            let answers = self.ask_together(batch, questions, |it| it.table, count)?;
             counts.extend(answers.into_iter().map(|(_, count)| count));
         }
         Ok(counts)
     }
 
     /// Has `ask` run one statement for all `items`. If the server refuses that, `ask` is called for
-    /// each table alone, so that the error names the table at fault.
+    /// each table alone, so that the error names the table at fault. The application may also have
+    /// waited for another of `all_items`, which an earlier statement has locked.
     pub(super) fn ask_together<I, T>(
         &mut self,
         items: &[I],
+        all_items: &[I],
         table_of: impl Fn(&I) -> &Table,
         ask: impl Fn(&mut Self, &[I]) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
         let by_table: Vec<_> = items
             .chunk_by(|first, second| table_of(first).name == table_of(second).name)
             .collect();
+        let blame = |snapshot: &Self, asked: &Table, error| {
+            let mut tables = all_items.iter().map(&table_of);
+            let waited_for = tables.find(|table| snapshot.was_waited_for(table));
+            waited_for.unwrap_or(asked).at_fault(error)
+        };
         let showed_writers = self.database.shows_writers;
         if by_table.len() > 1 {
             // Validation goes by the locks of earlier reads, so they must outlast the rollback.
@@ -67,11 +76,11 @@ impl PostgresSnapshot<'_> {
                 Ok(answers) => return Ok(answers),
                 Err(error) => error,
             };
-            let mut tables = items.iter().map(&table_of);
-            if let Some(table) = tables.find(|table| self.was_waited_for(table)) {
-                return Err(table.at_fault(error));
+            // Unless some table can be held, a lock that keeps coming back stops them all.
+            if error.kind == Kind::GaveWay {
+                return Err(blame(self, table_of(&items[0]), error));
             }
-            let has_ended = matches!(error.kind, Kind::Database | Kind::GaveWay | Kind::Stopped);
+            let has_ended = matches!(error.kind, Kind::Database | Kind::Stopped);
             if has_ended || self.database.shows_writers != showed_writers {
                 let first = &table_of(&items[0]).label;
                 return Err(error.about(format!("{first} and {} other tables", by_table.len() - 1)));
@@ -86,7 +95,7 @@ impl PostgresSnapshot<'_> {
                 Err(error) if self.database.shows_writers != showed_writers => {
                     return Err(error.about(&table.label));
                 }
-                Err(error) => return Err(table.at_fault(error)),
+                Err(error) => return Err(blame(self, table, error)),
             }
         }
         Ok(answers)

@@ -15,12 +15,13 @@ use crate::error::{Error, Kind, Result};
 use crate::plan::catalog::RelationId;
 
 /// The server, and for each of the processes `$1` that is in the way, a relation that is waited
-/// for. `CREATE INDEX CONCURRENTLY` waits for transactions and not for a relation, and nobody waits
-/// behind it.
+/// for, with its table's id if it is an index. `CREATE INDEX CONCURRENTLY` waits for transactions
+/// and not for a relation, and nobody waits behind it.
 const WAITED_FOR: &str = "
-    SELECT json_build_array(inet_server_addr(), coalesce(json_agg(json_build_array(blocker, \
-    relation::int8, relation::regclass)), '[]'))::text
-    FROM pg_locks, unnest(CASE WHEN NOT granted THEN pg_blocking_pids(pid) END) AS blocker
+    SELECT json_build_array(inet_server_addr(), coalesce(json_agg(json_build_array(blocker,
+               coalesce(indrelid, relation)::int8, relation::regclass)), '[]'))::text
+    FROM pg_locks LEFT JOIN pg_index ON indexrelid = relation,
+         unnest(CASE WHEN NOT granted THEN pg_blocking_pids(pid) END) AS blocker
     WHERE NOT granted AND locktype = 'relation' AND blocker = ANY ($1)";
 
 pub(super) struct Reader {

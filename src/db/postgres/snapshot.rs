@@ -187,7 +187,7 @@ impl Snapshot for PostgresSnapshot<'_> {
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
         let measure =
             |snapshot: &mut Self, tables: &[&Table]| storage::measure(&snapshot.session, tables);
-        self.ask_together(tables, |table| table, measure)
+        self.ask_together(tables, tables, |table| table, measure)
     }
 
     fn extras(&mut self) -> Option<&mut dyn Extras> {
