@@ -96,7 +96,7 @@ impl<T> Waiting<T> {
 pub(crate) enum Taken<T> {
     /// Each item is written or waits.
     All,
-    /// Too much waits. These items, which may be none, have not been tried.
+    /// Too much waits. These items, which may be none, are neither written nor waiting.
     Full(Vec<T>),
 }
 
@@ -148,31 +148,52 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
         // The lengths of the parts into which `untried` has been cut, with the first part on top.
         let mut parts = vec![untried.len()];
         while let Some(length) = parts.pop() {
-            if length == 0 {
-                continue;
-            }
-            let part = untried.iter().take(length);
-            let free: Vec<&T> = part.take_while(|item| !self.blocks(item)).collect();
-            let count = free.len().max(1);
-            parts.push(length - count);
-            let reason = match free[..] {
-                [] => Some(Reason::Blocked),
+            let places = self.free_places(untried.iter().take(length));
+            let free: Vec<&T> = places.iter().map(|&place| &untried[place]).collect();
+            let mut reason_of_free = match free[..] {
+                [] => None,
                 [item] => write_alone(writer, item)?,
                 _ if matches!(writer.write(&free)?, Answer::Done) => None,
                 _ => {
-                    parts.extend([count / 2, count.div_ceil(2)]);
+                    let middle = places[places.len().div_ceil(2)];
+                    parts.extend([length - middle, middle]);
                     continue;
                 }
             };
-            let first = untried.drain(..count).next();
-            if let (Some(item), Some(reason)) = (first, reason) {
-                self.hold(Waiting { item, reason });
+            let mut unwritten = VecDeque::new();
+            for (place, item) in untried.drain(..length).enumerate() {
+                let reason = match places.binary_search(&place) {
+                    Ok(_) => reason_of_free.take(),
+                    Err(_) => Some(Reason::Blocked),
+                };
+                unwritten.extend(reason.map(|reason| Waiting { item, reason }));
+            }
+            while let Some(waiting) = unwritten.pop_front() {
+                self.hold(waiting);
                 if self.waiting.len() > self.max_items || self.bytes > MAX_BYTES {
-                    return Ok(Taken::Full(untried.into()));
+                    let rest = unwritten.into_iter().map(|waiting| waiting.item);
+                    return Ok(Taken::Full(rest.chain(untried).collect()));
                 }
             }
         }
         Ok(Taken::All)
+    }
+
+    /// The places of the items that depend on none that waits, or that must now wait.
+    fn free_places<'a>(&self, items: impl Iterator<Item = &'a T>) -> Vec<usize>
+    where
+        T: 'a,
+    {
+        let mut blocked = self.no_blockers.clone();
+        let mut places = Vec::new();
+        for (place, item) in items.enumerate() {
+            if self.blocks(item) || blocked.blocks(item) {
+                blocked.add(item);
+            } else {
+                places.push(place);
+            }
+        }
+        places
     }
 
     /// Writes all the waiting items that can be written by now, in rings or alone.

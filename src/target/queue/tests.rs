@@ -41,10 +41,12 @@ impl Blockers<Edit> for BTreeSet<usize> {
 #[derive(Default)]
 struct RuleKeeper {
     written: Vec<usize>,
+    writes: usize,
 }
 
 impl RuleKeeper {
     fn take(&mut self, edits: &[&Edit], alongside: &[&Edit]) -> Result<Answer> {
+        self.writes += 1;
         let is_there = |number| {
             self.written.contains(&number) || alongside.iter().any(|edit| edit.number == number)
         };
@@ -173,4 +175,16 @@ fn a_full_queue_gives_back_what_it_has_not_tried() {
         assert_eq!(waiting(&queue), [0, 1, 2, 3]);
         assert!(untried.iter().map(|edit| edit.number).eq(4..10));
     }
+}
+
+#[test]
+fn blocked_items_do_not_split_a_batch() {
+    let key = |number| if number % 2 == 0 { 0 } else { number };
+    let mut edits = Vec::from_iter((0..200).map(|number| edit(number, key(number))));
+    edits[0].is_invalid = true;
+    let (mut queue, mut receiver) = send_all(&edits[..1], 1);
+    let sent = queue.send(&mut receiver, edits[1..].to_vec());
+    assert!(matches!(sent, Ok(Taken::All)));
+    assert_eq!((receiver.writes, receiver.written.len()), (2, 100));
+    assert_eq!(waiting(&queue), Vec::from_iter((0..200).step_by(2)));
 }
