@@ -217,6 +217,11 @@ fn a_registry_may_demand_a_client_certificate() {
     ));
     assert_refused(&rig, &["schema registry", &gateway.url]);
     let (certificate, key) = authority.issue("connector", "DNS:connector");
+    let (_, other_key) = authority.issue("other", "DNS:other");
+    rig.configure(&format!(
+        "registry = {{ cert_file = '{certificate}', key_file = '{other_key}' }}"
+    ));
+    rig.run_fails(2, &["registry.key_file", "not the key of"]);
     rig.configure(&format!(
         "registry = {{ cert_file = '{certificate}', key_file = '{key}' }}"
     ));

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use openssl::pkey::PKey;
+use openssl::x509::X509;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Identity, Method, RequestBuilder};
 use schema_registry_converter::async_impl::schema_registry::SrSettings;
@@ -184,8 +185,21 @@ fn identity(certificate: &ClientCertificate) -> Result<Identity> {
     let key = std::fs::read(key_file).map_err(not_pem("key_file", key_file))?;
     // The HTTP client takes only PKCS #8. An empty passphrase keeps OpenSSL from prompting.
     let key = PKey::private_key_from_pem_passphrase(&key, b"")
-        .and_then(|key| key.private_key_to_pem_pkcs8())
         .map_err(|_| std::io::Error::other("there is no unencrypted key in it"))
+        .map_err(not_pem("key_file", key_file))?;
+    // The client would say so only at its first call, which a standby makes when it takes over.
+    let certified = X509::from_pem(&chain).and_then(|leaf| leaf.public_key());
+    if !certified
+        .map_err(not_pem("cert_file", cert_file))?
+        .public_eq(&key)
+    {
+        return Err(Kind::Config.error(format!(
+            "registry.key_file {}: it is not the key of registry.cert_file; give the two as a pair",
+            key_file.display()
+        )));
+    }
+    let key = key
+        .private_key_to_pem_pkcs8()
         .map_err(not_pem("key_file", key_file))?;
     Identity::from_pkcs8_pem(&chain, &key).map_err(not_pem("cert_file", cert_file))
 }
