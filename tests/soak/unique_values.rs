@@ -49,3 +49,21 @@ fn a_value_is_not_taken_before_the_unstamped_delete_that_frees_it(case: Case) {
     rig.execute("DELETE FROM seat WHERE id = 7; INSERT INTO seat VALUES (300001, 'code7', CURRENT_TIMESTAMP(6))");
     assert_eq!(rig.next_changes(), ["d seat 7", "c seat 300001"]);
 }
+
+#[test]
+fn a_row_outside_where_does_not_hide_the_delete_that_frees_a_value() {
+    let rig = Rig::mysql(&format!(
+        "CREATE TABLE seat (id int PRIMARY KEY, code varchar(20) UNIQUE, stamp timestamp(6) NULL);
+         INSERT INTO seat SELECT n, concat('code', n), '2020-01-01' FROM {}",
+        series(1, 260_000)
+    ));
+    let seat = "name = 'seat', where = 'id > 1', method = 'timestamp', modified = 'stamp'";
+    let rig = rig
+        .with(&format!("table = [{{ {seat}, sweep = 'never' }}]"))
+        .loaded();
+    rig.execute(
+        "DELETE FROM seat WHERE id = 7;
+         INSERT INTO seat VALUES (300001, 'CODE7', CURRENT_TIMESTAMP(6))",
+    );
+    assert_eq!(rig.next_changes(), ["d seat 7", "c seat 300001"]);
+}

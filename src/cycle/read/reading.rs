@@ -279,6 +279,10 @@ impl<'a> Reading<'a> {
             let Some(task) = &tasks[index] else {
                 return Ok(false);
             };
+            // A count takes in the rows outside `where`, so it proves nothing.
+            if task.table.settings().filter.is_some() {
+                return Ok(true);
+            }
             let count = snapshot.count(&[Question {
                 table: task.table,
                 rows: Rows::All,
