@@ -138,7 +138,7 @@ impl<D: Executor> SqlTarget<D> {
     }
 
     fn keep(&mut self, stored: StoredTable<D::Type>, mapping: &TableMapping) -> Result<()> {
-        let mut table = TargetTable::new(stored, mapping, self.history);
+        let mut table = TargetTable::new(stored, mapping, self.history)?;
         self.server.schema().complete(&mut table, &self.published)?;
         self.tables.insert(mapping.ids, Rc::new(table));
         Ok(())

@@ -31,6 +31,7 @@ pub(crate) fn judge<T: TargetType>(
     // A conflict record shows only the cause, so that has the advice.
     let is_two_way = table.mapping.is_read_back;
     match cause {
+        Culprit::Other(refusal) => Err(refusal),
         _ if table.mapping.restamped.contains(&column.field) => Ok(Tolerated::Silently),
         Culprit::Trigger if is_two_way => Err(Refusal::because(format!(
             "a trigger of {} changes column {}, so the sides would never agree; \
@@ -44,7 +45,6 @@ pub(crate) fn judge<T: TargetType>(
             not_stored(&table.name, column).cause
         ))),
         Culprit::Unknown => Err(not_stored(&table.name, column)),
-        Culprit::Other(refusal) => Err(refusal),
     }
 }
 

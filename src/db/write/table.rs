@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::config::{TableName, ident};
 use crate::db::text::TextFormat;
+use crate::error::{Kind, Result};
 use crate::event::layout::Field;
 use crate::target::{Refusal, RowDigest, TableMapping};
 
@@ -108,16 +109,46 @@ pub(super) fn is_same_column<T: TargetType>(first: &str, second: &str) -> bool {
     first == second || (T::FOLDS_CASE && first.to_lowercase() == second.to_lowercase())
 }
 
+/// The exact name comes first, since a server may or may not tell letter cases apart.
+fn find_column<'a, T: TargetType, C>(
+    columns: &'a [C],
+    name_of: fn(&C) -> &str,
+    name: &str,
+) -> Option<&'a C> {
+    let is_alike = |column: &&C| is_same_column::<T>(name_of(column), name);
+    let exact = columns.iter().find(|column| name_of(column) == name);
+    exact.or_else(|| columns.iter().find(is_alike))
+}
+
 impl<T: TargetType> StoredTable<T> {
     pub(super) fn column(&self, name: &str) -> Option<&StoredColumn<T>> {
-        let is_alike = |column: &&StoredColumn<T>| is_same_column::<T>(&column.name, name);
-        let exact = self.columns.iter().find(|column| column.name == name);
-        exact.or_else(|| self.columns.iter().find(is_alike))
+        find_column::<T, _>(&self.columns, |column| &column.name, name)
+    }
+
+    /// The column that marks a deleted row, as SQL, if the table has it.
+    fn mark(&self, name: &str) -> Result<Option<(String, Marking)>> {
+        let Some(column) = self.column(name) else {
+            return Ok(None);
+        };
+        match column.sql_type.marking() {
+            Some(marking) => Ok(Some((T::quote(&column.name), marking))),
+            None => Err(Kind::Fatal.error(format!(
+                "--soft-delete needs a boolean or a timestamp, and column {} of {} is of type {}; \
+                 change its type, or name another column",
+                ident(&column.name),
+                self.name,
+                column.sql_type.declared()
+            ))),
+        }
     }
 }
 
 impl<T: TargetType> TargetTable<T> {
-    pub(super) fn new(stored: StoredTable<T>, mapping: &TableMapping, history: bool) -> Self {
+    pub(super) fn new(
+        stored: StoredTable<T>,
+        mapping: &TableMapping,
+        history: bool,
+    ) -> Result<Self> {
         let is_keyless = mapping.is_keyless();
         let mut columns = Vec::new();
         for (place, field) in mapping.row.fields.iter().enumerate() {
@@ -135,30 +166,17 @@ impl<T: TargetType> TargetTable<T> {
             });
         }
 
-        let mut mark = None;
-        let mut unfit = None;
-        let soft_delete = mapping.soft_delete.as_ref();
-        if let Some(column) = soft_delete.and_then(|name| stored.column(name)) {
-            let marking = column.sql_type.marking();
-            let quoted = T::quote(&column.name);
-            mark = Some((quoted, marking.unwrap_or(Marking::WithTheTime)));
-            if marking.is_none() {
-                unfit = Some(Refusal::because(format!(
-                    "--soft-delete needs a boolean or a timestamp, \
-                     and column {} of {} is of type {}",
-                    ident(&column.name),
-                    stored.name,
-                    column.sql_type.declared()
-                )));
-            }
-        }
+        let mark = match &mapping.soft_delete {
+            Some(name) => stored.mark(name)?,
+            None => None,
+        };
 
         let ours = usize::from(mark.is_some()) + if history { VERSION_COLUMNS.len() } else { 0 };
         let filled = columns.iter().filter(|column| !column.is_generated());
         let fillings = stored.columns.iter().map(|column| column.filling);
         let writable = fillings.filter(|filling| *filling != Filling::Generated);
         let TableName { schema, table } = &stored.name;
-        Self {
+        Ok(Self {
             has_columns_of_its_own: writable.count() > filled.count() + ours,
             sql: format!("{}.{}", T::quote(schema), T::quote(table)),
             name: stored.name,
@@ -168,8 +186,8 @@ impl<T: TargetType> TargetTable<T> {
             mark,
             is_keyless,
             mapping: mapping.clone(),
-            unfit,
-        }
+            unfit: None,
+        })
     }
 
     pub(crate) fn key(&self) -> impl Iterator<Item = &TargetColumn<T>> {
@@ -186,8 +204,7 @@ impl<T: TargetType> TargetTable<T> {
     }
 
     pub(crate) fn column(&self, name: &str) -> Option<&TargetColumn<T>> {
-        let mut columns = self.columns.iter();
-        columns.find(|column| is_same_column::<T>(&column.name, name))
+        find_column::<T, _>(&self.columns, |column| &column.name, name)
     }
 
     /// Whether the table has the columns by which the mapping's rows are told apart.

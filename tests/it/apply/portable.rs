@@ -100,6 +100,15 @@ fn a_mark_must_be_a_column_of_its_own_that_can_mark(case: Case) {
         .fails(1, &["needs a boolean or a timestamp"]);
     assert_eq!(target.value("SELECT count(*) FROM log"), "0");
     source
+        .command(&[
+            "verify",
+            "--target",
+            &target.owner_url(),
+            "--soft-delete",
+            "gone",
+        ])
+        .fails(1, &["needs a boolean or a timestamp"]);
+    source
         .try_apply(&case.rig(""), &["--soft-delete", "n"])
         .fails(2, &["publishes a column n"]);
 }

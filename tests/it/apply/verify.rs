@@ -89,6 +89,27 @@ fn a_rounded_value_a_lost_column_a_lost_table_and_a_doubled_row_are_differences(
 }
 
 #[test]
+fn rows_without_a_key_that_differ_only_where_the_target_computes_are_differences() {
+    let source =
+        Rig::new("CREATE TABLE log (n int, twice int); INSERT INTO log VALUES (1, 2), (1, 3)");
+    let source = source.with_tables("{ name = 'log', key = 'all' }").loaded();
+    let target = Rig::new(
+        "CREATE TABLE log (n int, twice int GENERATED ALWAYS AS (2 * n) STORED);
+         INSERT INTO log VALUES (1), (1)",
+    );
+    let keys = keys_of(
+        &verify(&source, &target, &["--wait", "0s"], 3),
+        "public.log",
+    );
+    let mut differences = Vec::from_iter(
+        keys.iter()
+            .map(|it| format!("{} {}", it["difference"], it["key"]["twice"])),
+    );
+    differences.sort();
+    assert_eq!(differences, [r#""extra" 2"#, r#""missing" 3"#]);
+}
+
+#[test]
 fn a_target_that_is_behind_differs_and_the_report_says_why() {
     let (source, target) = (Rig::parcels(), Rig::new(""));
     source.apply(&target, &["--history"]);

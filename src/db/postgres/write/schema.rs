@@ -77,6 +77,8 @@ impl TargetSchema for &WriteSession {
                 Some(same) if same == full_type || same == bare_type => same.clone(),
                 _ => self.declared_type(field, mapping)?,
             };
+            // Rows that differ only in a generated column are two rows for `verify`.
+            column.identifies |= table.is_keyless;
             column.format = column.format.with_delimiter(column.sql_type.delimiter);
             if !column.is_generated() && always_loses_precision(field, &column.format, full_type) {
                 table.unfit = Some(Refusal::because(format!(
