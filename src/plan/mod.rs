@@ -134,7 +134,7 @@ impl Plan {
         plan.lagging = lag::spread(lags, &chosen, &referrals);
         let goes_on = |label: &String| !plan.lagging.contains_key(label);
         let errors = &mut plan.problems.errors;
-        errors.retain(|error| error.tables.iter().any(goes_on));
+        errors.retain(|error| error.tables.is_empty() || error.tables.iter().any(goes_on));
 
         let assembler = Assembler { config, catalog };
         let mut drafts = Vec::new();
@@ -211,7 +211,10 @@ impl Plan {
     fn check_topics(&mut self) {
         // Kafka refuses two topics whose names differ only in dots and underscores.
         let mut taken = BTreeMap::new();
-        for table in &self.tables {
+        // Of two tables, the later is blamed. So one that cannot be read takes no other down.
+        let mut tables = Vec::from_iter(&self.tables);
+        tables.sort_by_key(|table| !self.problems.allow_reading(table));
+        for table in tables {
             let topic = &table.output.topic;
             let cause = match taken.insert(topic.replace('.', "_"), table) {
                 Some(other) if other.output.stream.is_none() || table.output.stream.is_none() => {

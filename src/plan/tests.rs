@@ -92,14 +92,15 @@ fn reasons(plan: Result<Plan>) -> Vec<LagReason> {
 #[test]
 fn a_missing_privilege_hides_no_other_problem() {
     let sections = "table = [{ name = 'a' }, { name = 'b', topic = 'x.public_a' }]";
-    let (plan, _) = plan(sections, |a| a.schema_usable = false);
+    let (plan, around) = plan(sections, |a| a.schema_usable = false);
     let [denial, collision] = &plan.problems.errors[..] else {
         panic!("{:?}", plan.problems)
     };
     assert!(denial.message.contains("may not use its schema"));
-    assert!(collision.message.contains("collides with that of public.a"));
+    assert!(collision.message.contains("collides with that of public.b"));
     let readable = plan.tables.iter().map(|it| plan.problems.allow_reading(it));
     assert_eq!(Vec::from_iter(readable), [false, true]);
+    assert_eq!(reasons(around), [LagReason::Held]);
 }
 
 #[test]
@@ -116,4 +117,11 @@ fn a_wrong_pattern_is_held_though_a_standby_lacks_one_of_its_tables() {
     let sections = "table = [{ name = '*', exclude = ['typo'] }]";
     let (_, around) = plan(sections, |a| a.storage.is_absent = true);
     assert_eq!(reasons(around), [LagReason::Held]);
+}
+
+#[test]
+fn a_wrong_pattern_is_refused_though_a_standby_lacks_all_of_its_tables() {
+    let sections = "table = [{ name = 'a*', exclude = ['typo'] }, { name = 'b' }]";
+    let (_, around) = plan(sections, |a| a.storage.is_absent = true);
+    assert!(around.unwrap_err().message.contains("typo"));
 }
