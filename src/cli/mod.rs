@@ -287,7 +287,7 @@ pub fn main() -> ExitCode {
         Err(error) => return refuse_usage(&error),
     };
     logs::start(common.log_format(), common.logs.level);
-    if let Command::Diff(_) | Command::Verify(_) | Command::Apply(_) = command {
+    if let Command::Check | Command::Diff(_) | Command::Verify(_) | Command::Apply(_) = command {
         FileLocation::TemporaryDirectory.choose();
     }
     let outcome = match command {

@@ -143,6 +143,7 @@ impl Inspector {
             // Only a failure to plan holds a table. Whatever fails after that is the command's
             // result.
             let attempt = holds.retry(config, |holds| {
+                let started = Instant::now();
                 let mut snapshot = source.begin()?;
                 if !is_ready(snapshot.as_mut(), config)? {
                     return Ok(snapshot.validate().map(|()| Look::TurnedAway));
@@ -153,7 +154,9 @@ impl Inspector {
                 };
                 let plan =
                     Description::read(snapshot.as_mut(), config, &lags)?.plan(config, lags)?;
-                Ok(inspect(config, replica, observer, snapshot, plan, scope))
+                Ok(inspect(
+                    config, replica, observer, snapshot, plan, scope, started,
+                ))
             });
             match attempt?? {
                 Look::TurnedAway => return Ok(None),
@@ -179,8 +182,8 @@ fn inspect(
     mut snapshot: Box<dyn Snapshot + '_>,
     mut plan: Plan,
     scope: Scope,
+    started: Instant,
 ) -> Result<Look> {
-    let started = Instant::now();
     let taken = ReadAt {
         timeline: snapshot.info().timeline.clone(),
         clock: snapshot.clock()?,

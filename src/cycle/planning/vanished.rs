@@ -117,8 +117,8 @@ pub(super) fn add_stand_ins(
 pub(crate) fn guards(checkpoint: &Checkpoint, plan: &Plan) -> Vec<Fields> {
     let mut guards = Vec::new();
     for (label, state) in checkpoint.tables() {
-        let is_guarded = plan.guards.iter().any(|guard| guard.detail == *label);
-        if !plan.lagging.contains_key(label) || state.digest.rows == 0 || is_guarded {
+        let is_guarded = || plan.guards.iter().any(|guard| guard.detail == *label);
+        if !plan.lagging.contains_key(label) || state.digest.rows == 0 || is_guarded() {
             continue;
         }
         for (table, header) in plan.tables.iter().enumerate() {

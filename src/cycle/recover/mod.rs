@@ -42,6 +42,7 @@ pub(super) fn take_over(context: &mut Context) -> Result<Leader> {
         checkpoint.head.sync = None;
         checkpoint.tables_mut().for_each(|table| table.peer = None);
     }
+    context.logged.lags = false;
     Leader::new(context, state_topic, checkpoint)
 }
 
