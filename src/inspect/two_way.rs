@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::inspector::{Inspection, Inspector, Scope};
 use crate::config::{Config, Direction, Side};
+use crate::cycle::two_way::change::{self, RowChange};
 use crate::cycle::two_way::delivery::Merger;
-use crate::cycle::two_way::delivery::change::{self, RowChange};
 use crate::cycle::two_way::ledger::{OpenPartner, on};
 use crate::delta::merge::Merged;
 

@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
+use super::change;
 use super::committed::{CommittedDelivery, forget_marks, note_serials};
-use super::delivery::{Delivered, Delivery, change};
+use super::delivery::{Delivered, Delivery};
 use super::ledger::{Partners, on};
 use crate::config::Side;
 use crate::cycle::planning::planned_source::PlannedSource;

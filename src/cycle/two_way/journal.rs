@@ -8,8 +8,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::change::RowChange;
 use super::conflict::Conflict;
-use super::delivery::change::RowChange;
 use crate::delta::spool::Spool;
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::{put_bytes, put_long, take_bytes, take_long};

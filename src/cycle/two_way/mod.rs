@@ -8,6 +8,7 @@
 //! other side has merged that row into its own and committed. Whatever the other side then holds
 //! beyond it is its own edit, and comes back in its turn.
 
+pub(crate) mod change;
 mod committed;
 pub(crate) mod conflict;
 pub(crate) mod delivery;

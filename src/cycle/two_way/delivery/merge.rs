@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::change::RowChange;
 use crate::config::{ConflictRule, Direction, Side};
+use crate::cycle::two_way::change::RowChange;
 use crate::cycle::two_way::conflict::{Conflict, Contested};
 use crate::delta::merge::{Merged, Rule, Versions};
 use crate::error::Result;

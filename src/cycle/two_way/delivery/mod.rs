@@ -6,7 +6,6 @@
 //!
 //! Invariant: a change is accepted and in the journal, or waits with all that depend on it.
 
-pub(crate) mod change;
 mod merge;
 mod receiver;
 
@@ -15,13 +14,13 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::change::{RowChange, WaitingReferences};
 use super::journal::{Journal, Note};
 use crate::config::{ConflictRule, Side};
 use crate::error::{Error, Kind, Result};
 use crate::plan::Plan;
 use crate::target::queue::{MAX_BYTES, Queue, Reason, Taken, Waiting};
 use crate::target::{Partner, RefusalKind};
-use change::{RowChange, WaitingReferences};
 pub(crate) use merge::Merger;
 use receiver::Receiver;
 

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::change::RowChange;
 use super::merge::{Decision, Locking, Merger};
+use crate::cycle::two_way::change::RowChange;
 use crate::cycle::two_way::conflict::Conflict;
 use crate::cycle::two_way::journal::{Journal, Note};
 use crate::delta::merge::{Clash, ClashKind, Merged};
