@@ -1,6 +1,6 @@
 //! The order of unique values in a table that is too large for the quick tests.
 
-use crate::rig::{Case, Rig, matrix, series};
+use crate::rig::{Case, Rig, series};
 
 #[test]
 fn a_slice_of_a_resync_takes_no_value_that_a_later_row_still_holds() {
@@ -29,9 +29,18 @@ fn a_slice_of_a_resync_takes_no_value_that_a_later_row_still_holds() {
     first_cycle.resume("cycle-end");
 }
 
-// MySQL's default collation holds `Code` and `code` equal, so there the mirror cannot find the holder.
-matrix!(a_value_is_not_taken_before_the_unstamped_delete_that_frees_it: postgres, mysql);
-fn a_value_is_not_taken_before_the_unstamped_delete_that_frees_it(case: Case) {
+#[test]
+fn a_value_is_not_taken_before_the_unstamped_delete_that_frees_it() {
+    takes_a_value_after_its_unstamped_delete(Case::postgres());
+}
+
+/// MySQL's default collation holds `Code` and `code` equal, so the mirror cannot find the holder.
+#[test]
+fn nor_is_it_under_a_collation_that_folds_case() {
+    takes_a_value_after_its_unstamped_delete(Case::mysql());
+}
+
+fn takes_a_value_after_its_unstamped_delete(case: Case) {
     let rig = case.rig(&format!(
         "CREATE TABLE seat (id int PRIMARY KEY, code varchar(20) UNIQUE, stamp timestamp(6) NULL);
          INSERT INTO seat SELECT n, concat('code', n), '2020-01-01' FROM {}",
