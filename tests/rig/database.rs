@@ -35,7 +35,7 @@ pub struct Failure {
 pub struct Login {
     pub(super) database: Database,
     postgres: Config,
-    name: String,
+    pub(super) name: String,
 }
 
 impl Login {

@@ -127,6 +127,10 @@ fn write(login: &Login, mut rng: Rng, progress: &Progress) {
             Err(error) => match error.state.get(..2) {
                 // Writers collide over constraints and locks, as applications do.
                 Some("23" | "40") => {}
+                // Babelfish can prefix a schema twice when it plans a foreign key's check again.
+                Some("42") if error.message.contains(&format!("{0}_{0}_dbo", login.name)) => {
+                    connection = None;
+                }
                 Some("42") => panic!("a writer's SQL is wrong: {error:?}"),
                 _ => connection = None,
             },
