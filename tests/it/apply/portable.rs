@@ -68,6 +68,21 @@ fn two_subscribers_never_apply_a_cycle_twice(case: Case) {
     assert_same_log(&source, &target);
 }
 
+matrix!(verify_keeps_looking_while_a_subscriber_writes: postgres, mysql, sqlserver);
+fn verify_keeps_looking_while_a_subscriber_writes(case: Case) {
+    let (source, target) = (log(), case.rig(""));
+    source.apply(&target, &[]);
+    source.cycle("INSERT INTO log VALUES (2)");
+    let apply = source.launch_apply(&target, &["--once"]);
+    let mut apply = apply.pause_at("before-commit").spawn();
+    apply.wait_at("before-commit");
+    let verify = ["verify", "--target", &target.owner_url(), "--wait", "3s"];
+    let report = source.command(&verify).fails(3, &[]);
+    assert!(report.stdout.contains("lacks cycles"), "{}", report.stdout);
+    apply.finish_from("before-commit").succeeds();
+    assert_same_log(&source, &target);
+}
+
 matrix!(a_reload_removes_extra_rows_and_extra_copies: postgres, mysql, sqlserver);
 fn a_reload_removes_extra_rows_and_extra_copies(case: Case) {
     let source = Rig::postgres(

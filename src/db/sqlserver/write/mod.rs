@@ -30,6 +30,7 @@ pub(super) const POSITIONS: &str = "strandline_applied";
 
 pub(crate) struct SqlServerWriter {
     session: Session,
+    timeout: Duration,
     foreign_keys: ForeignKeys,
 }
 
@@ -66,6 +67,7 @@ impl TargetServer for SqlServerWriter {
         session.run("SET LOCK_TIMEOUT -1")?;
         Ok(Self {
             session,
+            timeout,
             foreign_keys: ForeignKeys::default(),
         })
     }
@@ -121,9 +123,11 @@ impl TargetServer for SqlServerWriter {
         Ok(())
     }
 
+    /// Asks in a session of its own. Babelfish crashes, with all its sessions, when one of them has
+    /// found a lock taken five times.
     fn is_locked(&self, name: &str) -> Result<bool> {
         let is_taken = format!("APPLOCK_TEST('public', '{name}', 'Shared', 'Session') = 0");
-        self.holds(&is_taken)
+        Ok(Session::open(&self.session.address, self.timeout)?.holds(&is_taken)?)
     }
 
     fn finish_writing(&mut self) -> WriteResult {
