@@ -67,12 +67,15 @@ impl PostgresSnapshot<'_> {
         let showed_writers = self.database.shows_writers;
         if by_table.len() > 1 {
             // Validation goes by the locks of earlier reads, so they must outlast the rollback.
-            let mut savepoint = "unlocked";
-            if self.has_read {
-                savepoint = "together";
-                self.session.script("SAVEPOINT together")?;
-            }
-            let error = match ask(self, items) {
+            let (savepoint, saved) = if self.has_read {
+                (
+                    "together",
+                    self.session.script("SAVEPOINT together").map(drop),
+                )
+            } else {
+                ("unlocked", Ok(()))
+            };
+            let error = match saved.and_then(|()| ask(self, items)) {
                 Ok(answers) => return Ok(answers),
                 Err(error) => error,
             };
