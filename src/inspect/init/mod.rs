@@ -1,7 +1,8 @@
 //! A first configuration, from the catalog.
 //!
-//! Invariant: what is written runs as it is, with the role that it was made with, and holds no
-//! password. The real planner checks every entry; a refused table is left out with its reason.
+//! Invariant: what is written holds no password, and runs as it is with the role that it was made
+//! with, unless it names tables that need `unsafe_reads`. The real planner checks every entry; a
+//! refused table is left out with its reason.
 
 mod render;
 mod selection;
