@@ -17,9 +17,13 @@ macro_rules! on_both {
     )*};
 }
 
+mod accidents;
 mod editors;
+mod keys;
 mod merging;
 mod safety;
+mod triggers;
+mod unlike;
 
 use serde_json::Value;
 

@@ -1,0 +1,1 @@
+//! Mass loss holds its table, until a side is trusted.

@@ -1,0 +1,1 @@
+//! Keys that a sequence gives out.

@@ -1,0 +1,1 @@
+//! Sides whose tables differ.
