@@ -6,7 +6,7 @@
 //! left nothing behind.
 
 mod mapping;
-mod partner;
+pub(crate) mod partner;
 pub(crate) mod queue;
 
 use std::collections::BTreeSet;
