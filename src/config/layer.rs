@@ -39,6 +39,7 @@ impl TableConfig {
             self.deletes = pattern.deletes;
             self.layer.has_deletes = pattern.layer.has_deletes;
         }
+        self.sync.conflict = self.sync.conflict.or(pattern.sync.conflict);
         if !self.layer.has_direction {
             self.sync.direction = pattern.sync.direction;
             self.layer.has_direction = pattern.layer.has_direction;

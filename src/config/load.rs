@@ -14,7 +14,6 @@ use super::error::{PathStep, Problem};
 use super::expand::{Variables, expand};
 use super::file::ConfigFile;
 use super::properties::PropertyCheck;
-use super::rules::SectionRules;
 use crate::error::{Error, Kind, Result};
 
 const MAX_MIB: u64 = 4;
@@ -87,7 +86,7 @@ impl<'a> Loader<'a> {
         let mut config = decode::<ConfigFile>(&tree)?.into_config(self)?;
         config.has_source = root.get("source").is_some();
         if purpose == ReadFor::Publish {
-            SectionRules::new(&config).check_file()?;
+            config.check_sections()?;
         }
         Ok(config)
     }

@@ -248,8 +248,17 @@ impl Config {
     /// Gives the names that are in the schema `public` to `schema`. Two entries may then clash.
     pub(crate) fn in_default_schema(mut self, schema: String) -> Result<Self, Problem> {
         self.rename_schema(names::DEFAULT_SCHEMA, Some(schema));
-        SectionRules::new(&self).check_file()?;
+        self.check_sections()?;
         Ok(self)
+    }
+
+    fn check_sections(&self) -> Result<(), Problem> {
+        SectionRules::new(self).check_file()?;
+        for (index, table) in self.tables.iter().enumerate() {
+            let checked = self.check_sync(table);
+            checked.map_err(|it| it.in_list("table", index))?;
+        }
+        Ok(())
     }
 
     fn rename_schema(&mut self, from: &str, default_schema: Option<String>) {
@@ -287,7 +296,7 @@ impl Config {
                 |cause| Kind::Held.error(format!("the row {name} of {config_table}: {cause}"));
             let mut table = TableConfig::from_row(name, settings).map_err(refuse)?;
             table.rename_schema(names::DEFAULT_SCHEMA, self.default_schema.as_deref());
-            let checked = rules.check_table(&table);
+            let checked = rules.check_table(&table).and(self.check_sync(&table));
             checked.map_err(|problem| refuse(problem.to_string()))?;
             tables.push(table);
         }

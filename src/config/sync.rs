@@ -82,6 +82,8 @@ pub(crate) struct PeerConfig {
 pub(crate) struct TableSync {
     pub(crate) direction: Direction,
     pub(crate) additive: Vec<String>,
+    /// `None` leaves it to `[peer]`.
+    pub(crate) conflict: Option<ConflictRule>,
     /// The stamp of a table whose method is not `timestamp`.
     pub(super) modified: Option<String>,
 }
@@ -140,10 +142,22 @@ impl Config {
         published.moved(sources, self.default_schema.as_deref())
     }
 
+    /// Refuses the keys of an entry that have nothing to act on.
+    pub(super) fn check_sync(&self, table: &TableConfig) -> Result<(), Problem> {
+        let has_rule = table.sync.conflict.is_some();
+        let cause = "needs a [peer]; add one, or remove it";
+        refuse_if(has_rule && self.peer.is_none(), "conflict", cause)?;
+        refuse_if(
+            has_rule && table.sync.direction != Direction::Both,
+            "conflict",
+            "needs direction = \"both\"; remove one of them",
+        )
+    }
+
     /// A pattern may give an entry its stamp, so the planner asks again about the sum of both.
     pub(crate) fn check_stamp(&self, table: &TableConfig) -> Result<(), Problem> {
         let rule = self.peer.as_ref().map(|peer| peer.conflict);
-        let takes_latest = rule == Some(ConflictRule::Latest);
+        let takes_latest = table.sync.conflict.or(rule) == Some(ConflictRule::Latest);
         refuse_if(
             takes_latest && table.sync.direction == Direction::Both && table.modified().is_none(),
             "modified",

@@ -12,7 +12,7 @@ use super::error::{Problem, refuse_if};
 use super::file::{each, within};
 use super::layer::Layer;
 use super::names::{ColumnName, TableName, TablePattern, ident};
-use super::sync::{Direction, TableSync};
+use super::sync::{ConflictRule, Direction, TableSync};
 use super::table::{
     Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig,
 };
@@ -94,6 +94,9 @@ pub(super) struct TableSection {
     direction: Option<Direction>,
     /// With a [peer]: numbers whose changes on both sides add up.
     additive: Option<Columns>,
+    /// With a [peer]: which value stays where both sides have changed a column. Default: that of
+    /// [peer].
+    conflict: Option<ConflictRule>,
 }
 
 fn key_schema(_: &mut SchemaGenerator) -> Schema {
@@ -173,6 +176,7 @@ impl TableSection {
             sync: TableSync {
                 direction: self.direction.unwrap_or_default(),
                 additive: list("additive", self.additive)?,
+                conflict: self.conflict,
                 modified: self.modified.map(|Parsed(ColumnName(column))| column),
             },
             layer: Layer {

@@ -145,9 +145,13 @@ impl Assembler<'_> {
 
     fn row_format(&self, draft: &Draft) -> RowFormat {
         let mut ignored = draft.settings().ignore.clone();
-        // A trigger stamps each row that is delivered, and that must not come back as a change.
+        // Each side stamps and computes these for itself, and that must not come back as a change.
         if self.config.peer.is_some() {
             ignored.extend(draft.settings().modified().cloned());
+            let key = draft.key.as_deref().unwrap_or_default();
+            let generated = draft.published.iter().filter(|it| it.generated);
+            let names = generated.map(|it| &it.name);
+            ignored.extend(names.filter(|name| !key.contains(name)).cloned());
         }
         let columns = draft.published.iter().map(|it| self.column(draft, it));
         let key = draft.key.as_ref().map(|key| draft.positions(key));
@@ -224,11 +228,12 @@ impl Assembler<'_> {
         if form.shape == Shape::Envelope {
             value = schema::envelope(namespace, value, self.catalog.dialect.source_block(types));
         }
+        let label = self.config.published_name(draft.name).to_string();
         if form != Form::default() {
-            value[TABLE_ATTRIBUTE] = draft.name.to_string().into();
+            value[TABLE_ATTRIBUTE] = label.as_str().into();
         }
         if form.format == Format::Json && draft.stream.is_some() {
-            key[TABLE_ATTRIBUTE] = draft.name.to_string().into();
+            key[TABLE_ATTRIBUTE] = label.into();
         }
         [key, value]
     }

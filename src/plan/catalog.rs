@@ -156,6 +156,9 @@ pub(crate) struct Attribute {
     pub(crate) indexed: bool,
     /// Its collation is nondeterministic, so it can hold unequal texts equal.
     pub(crate) nondeterministic: bool,
+    /// The database computes its values. Only two-way sync asks.
+    #[serde(default)]
+    pub(crate) generated: bool,
     /// Differs after any change to the column's definition.
     pub(crate) version: String,
 }

@@ -228,6 +228,17 @@ fn relate(tables: &mut [Table], references: &[Reference]) {
     }
 }
 
+/// The fields that can change with no event. A generated one changes with those that it is made of.
+fn unwatched(table: &Table) -> Vec<usize> {
+    let settings = table.settings();
+    let is_listed = |field: &usize| {
+        let name = &table.row.columns[*field].name;
+        settings.ignore.contains(name) || settings.modified() == Some(name)
+    };
+    let ignored = table.row.ignored.iter().copied();
+    ignored.filter(is_listed).collect()
+}
+
 fn join(tables: &[Table], from: Fields, to: Fields, actions: Option<KeyActions>) -> Reference {
     let detail = &tables[from.table];
     let header = &tables[to.table];
@@ -238,7 +249,7 @@ fn join(tables: &[Table], from: Fields, to: Fields, actions: Option<KeyActions>)
         Some("a column is hashed")
     } else if detail.lacks_snapshots() || header.lacks_snapshots() {
         Some("a table has no snapshots")
-    } else if is_among(&from, &detail.row.ignored) || is_among(&to, &header.row.ignored) {
+    } else if is_among(&from, &unwatched(detail)) || is_among(&to, &unwatched(header)) {
         Some("`ignore` lists a column")
     } else if header.settings().filter.is_some() {
         Some("`where` may leave a header out")

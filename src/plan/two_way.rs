@@ -92,7 +92,7 @@ pub(crate) fn differences(source: &Plan, peer: &Plan) -> Vec<String> {
             "the peer's has another key".to_owned()
         } else if ours.output.value.hash != theirs.output.value.hash {
             match changed_columns(&ours.output.value.layout, &theirs.output.value.layout).first() {
-                Some((column, how)) => format!("on the peer, column {} is {how}", ident(column)),
+                Some((column, how)) => format!("on the peer, column {} {how}", ident(column)),
                 None => "the peer has its columns in another order".to_owned(),
             }
         } else if references(source, index) != references(peer, index) {

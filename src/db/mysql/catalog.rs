@@ -255,6 +255,7 @@ impl CatalogReader<'_> {
                 selectable: column.may_select,
                 updatable: column.may_update,
                 indexed: leading.contains(&&column.name),
+                generated: column.expression.is_some(),
                 version: column.name.clone() + " " + column.expression.as_deref().unwrap_or(""),
                 ..attribute(&column.name, &column.my_type, catalog)
             };

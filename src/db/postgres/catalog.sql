@@ -61,6 +61,7 @@ SELECT json_build_object(
                     'updatable', has_column_privilege(r.oid, attnum, 'UPDATE') IS NOT FALSE,
                     'indexed', attnum IN (SELECT indkey[0] FROM pg_index WHERE indrelid = r.oid AND indisvalid),
                     'nondeterministic', attcollation IN (SELECT oid FROM pg_collation WHERE NOT collisdeterministic),
+                    'generated', attgenerated <> '',
                     'version', xmin::text)
                 FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'unique', ARRAY(
