@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::published::current_tables;
+use super::request::{is_alike, unpublished};
 use crate::checkpoint::Checkpoint;
 use crate::config::{TableName, TablePattern, ident};
 use crate::error::{Kind, Result};
+use crate::event::layout::Layout;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Choice {
@@ -17,6 +19,21 @@ pub(crate) struct Choice {
     pub(crate) schemas: BTreeMap<String, String>,
     /// The column that marks a deleted row, if rows are not removed.
     pub(crate) soft_delete: Option<String>,
+    /// Left out, even if `tables` has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) except: Vec<TablePattern>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) renamed_tables: BTreeMap<TableName, NewName>,
+    /// By the source's table and column.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) renamed_columns: BTreeMap<TableName, BTreeMap<String, String>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NewName {
+    /// Without one, the table goes where the rest of its schema goes.
+    pub(super) schema: Option<String>,
+    pub(super) table: String,
 }
 
 impl Choice {
@@ -33,45 +50,99 @@ impl Choice {
         if choice.schemas.is_empty() {
             choice.schemas = other.schemas.clone();
         }
+        if choice.except.is_empty() {
+            choice.except = other.except.clone();
+        }
+        if choice.renamed_tables.is_empty() && choice.renamed_columns.is_empty() {
+            choice.renamed_tables = other.renamed_tables.clone();
+            choice.renamed_columns = other.renamed_columns.clone();
+        }
         choice.soft_delete = choice.soft_delete.or(other.soft_delete.clone());
         choice
     }
 
     pub(super) fn takes(&self, table: &TableName) -> bool {
-        self.tables.is_empty() || self.tables.iter().any(|pattern| pattern.matches(table))
+        let is_in = |patterns: &[TablePattern]| patterns.iter().any(|it| it.matches(table));
+        (self.tables.is_empty() || is_in(&self.tables)) && !is_in(&self.except)
     }
 
     pub(super) fn destination(&self, table: &TableName) -> TableName {
-        let schema = self.schemas.get(&table.schema).unwrap_or(&table.schema);
-        TableName {
-            schema: schema.clone(),
-            ..table.clone()
-        }
+        let new = self.renamed_tables.get(table);
+        let schema = new.and_then(|new| new.schema.as_ref());
+        let schema = schema.or(self.schemas.get(&table.schema));
+        let name = new.map_or(&table.table, |new| &new.table);
+        TableName::new(schema.unwrap_or(&table.schema), name)
     }
 
-    /// Refuses to write two tables to one.
-    pub(super) fn check_alone(&self, table: &TableName, checkpoint: &Checkpoint) -> Result<()> {
-        let destination = self.destination(table);
-        let schemas = self.schemas.keys().chain(self.schemas.values());
-        let mut others = schemas.map(|schema| TableName {
-            schema: schema.clone(),
-            ..table.clone()
-        });
-        let is_published =
-            |other: &TableName| current_tables(checkpoint).contains_key(other.to_string().as_str());
-        let collides = |other: &TableName| {
-            other != table
-                && self.destination(other) == destination
-                && self.takes(other)
-                && is_published(other)
-        };
-        match others.find(collides) {
-            Some(other) if self.takes(table) => Err(Kind::Config.error(format!(
-                "{table} and {other} would both be written to {destination}; \
-                 correct --schema, or leave one out with --table"
-            ))),
-            _ => Ok(()),
+    /// The target's name for a column of the source's table.
+    pub(super) fn column<'a>(&'a self, table: &TableName, column: &'a str) -> &'a str {
+        let renamed = self.renamed_columns.get(table);
+        renamed
+            .and_then(|it| it.get(column))
+            .map_or(column, String::as_str)
+    }
+
+    /// The layout with the target's names for its columns.
+    pub(super) fn renamed(&self, table: &TableName, published: &Layout) -> Layout {
+        let mut layout = published.clone();
+        for field in &mut layout.fields {
+            field.column = self.column(table, &field.column).to_owned();
         }
+        layout
+    }
+
+    /// The columns of a table that have another name under `other`.
+    pub(super) fn columns_named_otherwise(&self, other: &Self, table: &TableName) -> Vec<String> {
+        let renamed = [self, other].map(|choice| choice.renamed_columns.get(table));
+        let columns = renamed.into_iter().flatten().flat_map(BTreeMap::keys);
+        let differs = |column: &&String| self.column(table, column) != other.column(table, column);
+        columns.filter(differs).cloned().collect()
+    }
+
+    /// Refuses to write two tables to one. A target may take a new name in any letter case.
+    pub(super) fn check_tables_apart(&self, tables: &BTreeSet<TableName>) -> Result<()> {
+        let mut by_destination = BTreeMap::<String, Vec<&TableName>>::new();
+        for table in tables.iter().filter(|table| self.takes(table)) {
+            let destination = self.destination(table);
+            let folded = [&destination.schema, &destination.table].map(|it| it.to_lowercase());
+            let namesakes = by_destination.entry(folded.join("\0")).or_default();
+            let collides = |other: &&&TableName| {
+                self.destination(other) == destination
+                    || [table, **other]
+                        .iter()
+                        .any(|it| self.renamed_tables.contains_key(it))
+            };
+            if let Some(other) = namesakes.iter().find(collides) {
+                return Err(Kind::Config.error(format!(
+                    "{other} and {table} would both be written to {destination}; \
+                     correct --schema or --rename, or leave one out with --except"
+                )));
+            }
+            namesakes.push(table);
+        }
+        Ok(())
+    }
+
+    /// Refuses to write two of a table's published columns to one.
+    pub(super) fn check_columns_apart(&self, table: &TableName, columns: &[String]) -> Result<()> {
+        let Some(renamed) = self
+            .renamed_columns
+            .get(table)
+            .filter(|_| self.takes(table))
+        else {
+            return Ok(());
+        };
+        for (column, name) in renamed.iter().filter(|(it, _)| columns.contains(it)) {
+            let collides = |it: &&String| *it != column && is_alike(self.column(table, it), name);
+            if let Some(other) = columns.iter().find(collides) {
+                let [column, other, name] = [column, other, name].map(|it| ident(it));
+                return Err(Kind::Config.error(format!(
+                    "the columns {column} and {other} of {table} would both be written to {name}; \
+                     correct --rename"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// A message for each option that names nothing, once anything has been published.
@@ -82,16 +153,17 @@ impl Choice {
         }
         for pattern in &self.tables {
             if !published.iter().any(|table| pattern.matches(table)) {
-                problems.push(format!(
-                    "{pattern} is not among the published tables; correct --table"
-                ));
+                problems.push(unpublished(pattern, published.iter(), "--table"));
             }
         }
         for schema in self.schemas.keys() {
             if published.iter().all(|table| table.schema != *schema) {
+                let near = published.iter().find(|it| is_alike(&it.schema, schema));
+                let hint = near.map(|it| format!(", but there is a schema {}", ident(&it.schema)));
+                let hint = hint.unwrap_or_default();
                 let schema = ident(schema);
                 problems.push(format!(
-                    "no published table is in {schema}; correct --schema"
+                    "no published table is in {schema}{hint}; correct --schema"
                 ));
             }
         }
@@ -106,7 +178,7 @@ impl Choice {
             let left_out = |header: &&String| takes(label) && !takes(header);
             for header in state.headers.iter().filter(left_out) {
                 warnings.insert(format!(
-                    "{label} refers to {header}, which --table leaves out, so the target may lack \
+                    "{label} refers to {header}, which --table or --except leaves out, so the target may lack \
                      the rows that it points at, and a foreign key there would refuse it"
                 ));
             }

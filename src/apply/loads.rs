@@ -9,7 +9,7 @@ use crate::target::Contents;
 
 impl Subscriber<'_> {
     pub(super) fn reload(&mut self, cause: &str) -> Result<()> {
-        let choice = &self.options.choice;
+        let choice = &self.feed.mappings.choice.clone();
         let mut next = self.position.clone();
         next.choose(choice, &table_names(&self.feed.checkpoint));
         let folded = Folded::latest(&mut self.feed, next, &|table| choice.takes(table))?;
@@ -29,7 +29,9 @@ impl Subscriber<'_> {
         let Some(column) = self.feed.returned_column(&self.position)? else {
             return Ok(());
         };
-        tracing::info!("{column} is published again; loading its values from the topics");
+        tracing::info!(
+            "{column} is published again, or renamed; loading its values from the topics"
+        );
         let position = self.position.clone();
         let folded = self.load_in_place(&|table| position.follows(table), false)?;
         self.position.left_out = folded.left_out.take();

@@ -17,6 +17,7 @@ mod loads;
 mod mutation;
 mod position;
 mod published;
+mod request;
 mod sink;
 mod subscriber;
 
@@ -30,6 +31,7 @@ use crate::retry::{Attempt, Backoff, retry};
 pub(crate) use choice::Choice;
 pub(crate) use database::{DatabaseSink, Expected, expected};
 pub(crate) use feed::FoldedTable;
+pub(crate) use request::{Rename, Request, unpublished};
 pub(crate) use subscriber::Options;
 use subscriber::{Applied, Subscriber};
 

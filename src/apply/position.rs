@@ -23,7 +23,8 @@ pub(crate) struct Position {
     pub(super) valid_from: Stamp,
     pub(super) topics: BTreeMap<String, Offsets>,
     /// Columns that rows had in the topics and that a load left out, because they were not
-    /// published at the time. If one returns unchanged, no event brings its values.
+    /// published at the time. If one returns unchanged, no event brings its values. Nor does
+    /// any for a column that `--rename` has given another name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) left_out: ColumnsByTable,
     #[serde(default, skip_serializing_if = "Choice::is_default")]
@@ -78,6 +79,13 @@ impl Position {
                 self.abandoned.extend(old);
                 if new.is_some() {
                     self.unloaded.insert(table.clone());
+                }
+            } else if new.is_some() {
+                for column in choice.columns_named_otherwise(&self.choice, table) {
+                    self.left_out
+                        .entry(table.to_string())
+                        .or_default()
+                        .insert(column);
                 }
             }
         }

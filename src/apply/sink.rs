@@ -14,6 +14,9 @@ use crate::source::Stamp;
 use crate::target::queue::Answer;
 use crate::target::{Contents, TableMapping};
 
+/// The arguments of [`Sink::begin`], for work that a sink begins by itself.
+pub(crate) type Standing<'a> = (&'a Position, &'a BTreeSet<TableName>);
+
 pub(crate) trait Sink {
     /// How far the sink has come.
     fn position(&mut self) -> Result<Position>;
@@ -52,12 +55,12 @@ pub(crate) trait Sink {
 
     /// Is told of each table's columns once, since a table without rows or a column without values
     /// has no event. `is_latest` unless the sink may have had later columns already.
-    fn announce(&mut self, _tables: &[&TableMapping], _is_latest: bool) -> Result<()> {
+    fn announce(&mut self, _: Standing, _tables: &[&TableMapping], _is_latest: bool) -> Result<()> {
         Ok(())
     }
 
     /// Is told of all the tables that it follows, when it has caught up for the first time.
-    fn caught_up(&mut self, _tables: &[&TableMapping]) -> Result<()> {
+    fn caught_up(&mut self, _: Standing, _tables: &[&TableMapping]) -> Result<()> {
         Ok(())
     }
 }

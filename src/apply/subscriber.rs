@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::batcher::Batcher;
-use super::choice::Choice;
 use super::feed::{Backlog, Feed, Unapplied};
 use super::position::Position;
 use super::published::table_names;
+use super::request::Request;
 use super::sink::Sink;
 use crate::config::{Config, ident};
 use crate::error::{Kind, Result};
@@ -23,10 +23,11 @@ use crate::target::TableMapping;
 use crate::{failpoint, stop};
 
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
+const LOOK_FOR_TABLES: Duration = Duration::from_millis(500);
 
 pub(crate) struct Options {
     pub(crate) open_sink: Box<dyn Fn() -> Result<Box<dyn Sink>>>,
-    pub(crate) choice: Choice,
+    pub(crate) request: Request,
     pub(crate) once: bool,
     /// Begin by loading the topics whole.
     pub(crate) reload: bool,
@@ -57,6 +58,8 @@ pub(super) struct Subscriber<'a> {
     applied: &'a mut Applied,
     /// The places of the table mappings that the sink has been told of.
     announced: BTreeSet<usize>,
+    /// Those that it was last told are their tables' latest.
+    settled: BTreeSet<usize>,
 }
 
 impl<'a> Subscriber<'a> {
@@ -67,7 +70,7 @@ impl<'a> Subscriber<'a> {
         observer: &'a Arc<Observer>,
     ) -> Result<Self> {
         observer.enter(Phase::Starting, None, None);
-        let feed = Feed::new(config, options.choice.clone(), options.timeout, observer)?;
+        let feed = Feed::new(config, options.timeout, observer)?;
         let mut sink = (options.open_sink)()?;
         let position = sink.position()?;
         Ok(Self {
@@ -78,10 +81,17 @@ impl<'a> Subscriber<'a> {
             observer,
             applied,
             announced: BTreeSet::new(),
+            settled: BTreeSet::new(),
         })
     }
 
     pub(super) fn follow(mut self) -> Result<()> {
+        while self.options.request.needs_catalog() && !self.knows_tables()? {
+            if self.options.once {
+                return Ok(());
+            }
+            stop::sleep(LOOK_FOR_TABLES)?;
+        }
         self.adopt_choice()?;
         let mut has_caught_up = false;
         loop {
@@ -102,7 +112,9 @@ impl<'a> Subscriber<'a> {
             self.announce_tables()?;
             if !has_caught_up {
                 let followed = self.feed.followed(&self.position)?;
-                self.sink.caught_up(&self.feed.mappings.at(&followed))?;
+                let standing = (&self.position, &self.feed.destinations());
+                self.sink
+                    .caught_up(standing, &self.feed.mappings.at(&followed))?;
                 has_caught_up = true;
             }
             self.observer.caught_up(began);
@@ -115,9 +127,25 @@ impl<'a> Subscriber<'a> {
         }
     }
 
+    /// Until a cycle has ended, the sink lacks nothing, and no name can be looked up.
+    fn knows_tables(&mut self) -> Result<bool> {
+        let began = Instant::now();
+        self.feed.read_checkpoint()?;
+        if !self.feed.knows_tables() {
+            self.feed
+                .warn_once("no table is published yet, so there is nothing to apply".into());
+            self.observer.caught_up(began);
+            self.observer.enter(Phase::Idle, None, None);
+        }
+        Ok(self.feed.knows_tables())
+    }
+
     /// Stores the options in the sink, and notes which tables must be loaded because of them.
     fn adopt_choice(&mut self) -> Result<()> {
-        let choice = self.options.choice.clone();
+        let choice = self
+            .feed
+            .resolve(&self.options.request, &self.position.choice)?;
+        self.feed.choose(choice.clone());
         if !choice.is_default() || self.position.choice != choice {
             self.feed.read_checkpoint()?;
         }
@@ -132,9 +160,9 @@ impl<'a> Subscriber<'a> {
         if self.position.choice != choice {
             if self.applied.has_chosen {
                 return Err(Kind::Fatal.error(
-                    "another `strandline apply` writes this target with another --table, --schema \
-                     or --soft-delete; a database takes one choice of a connector's tables, \
-                     so give one process all of them",
+                    "another `strandline apply` writes this target with another --table, \
+                     --except, --schema, --rename or --soft-delete; a database takes one choice \
+                     of a connector's tables, so give one process all of them",
                 ));
             }
             if let Some(column) = &self.position.choice.soft_delete
@@ -209,10 +237,23 @@ impl<'a> Subscriber<'a> {
         if self.position.lsn < last_lsn {
             return Ok(());
         }
-        let mut places = self.feed.followed(&self.position)?;
-        places.retain(|&place| self.announced.insert(place));
-        let tables = self.feed.mappings.at(&places);
-        self.sink.announce(&tables, self.position.lsn == last_lsn)
+        let followed = BTreeSet::from_iter(self.feed.followed(&self.position)?);
+        let is_latest = self.position.lsn == last_lsn;
+        let known = if is_latest {
+            &self.settled
+        } else {
+            &self.announced
+        };
+        let tables = self.feed.mappings.at(followed.difference(known));
+        if !tables.is_empty() {
+            let standing = (&self.position, &self.feed.destinations());
+            self.sink.announce(standing, &tables, is_latest)?;
+        }
+        self.announced.extend(&followed);
+        if is_latest {
+            self.settled = followed;
+        }
+        Ok(())
     }
 
     pub(super) fn begin(&mut self) -> Result<()> {

@@ -19,6 +19,7 @@ Examples:
   strandline apply --target postgres://writer@replica/shop             keep a replica, until stopped
   strandline apply --target postgres://writer@archive/shop --history   keep every version of every row
   strandline apply --target postgres://writer@bi/dwh --table 'sales.*' --schema sales=raw --soft-delete deleted_at
+  strandline apply --target postgres://writer@db/shop --rename tbl_source=tbl_target --rename tbl_source.nm=name
   STRANDLINE_TARGET=postgres://writer@replica/shop strandline apply --once";
 
 #[derive(clap::Args)]
@@ -82,7 +83,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
                 sync_sequences,
             )))
         }),
-        choice: options.choice.choice()?,
+        request: options.choice.choice()?,
         once: options.once,
         reload: options.reload,
         timeout: common.timeout,

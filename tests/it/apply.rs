@@ -8,6 +8,7 @@ mod partner;
 pub mod portable;
 mod proof;
 mod references;
+mod renames;
 mod types;
 mod verify;
 

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::read_position;
-use crate::apply::choice::Choice;
 use crate::apply::feed::{Feed, Folded};
+use crate::apply::published::table_names;
+use crate::apply::request::Request;
 use crate::config::{Config, TableName};
 use crate::error::Result;
 use crate::observe::Observer;
@@ -22,6 +23,8 @@ const SIGN_OF_LIFE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Expected {
     pub(crate) folded: Folded,
+    /// All of the connector's tables, chosen or not.
+    pub(crate) published: Vec<TableName>,
     /// The target lacks cycles that have ended, and is compared with what they will make of it.
     pub(crate) is_behind: bool,
 }
@@ -32,12 +35,12 @@ pub(crate) struct Expected {
 pub(crate) fn expected(
     config: &Arc<Config>,
     target: &mut dyn Target,
-    asked: &Choice,
+    asked: &Request,
     timeout: Duration,
     wait: Option<Duration>,
     observer: &Arc<Observer>,
 ) -> Result<Expected> {
-    let mut feed = Feed::new(config, Choice::default(), timeout, observer)?;
+    let mut feed = Feed::new(config, timeout, observer)?;
     feed.read_checkpoint()?;
     let wanted_lsn = feed.last_ended_lsn();
     let own_topics = feed.describe_own_topics()?;
@@ -46,10 +49,10 @@ pub(crate) fn expected(
     let started = Instant::now();
     let mut moved_at = started;
     let mut last_lsn = None;
-    loop {
+    let (folded, is_behind) = loop {
         let stored = target.begin_reading(&feed.destinations())?;
         let position = read_position(stored, &config.name)?;
-        let choice = asked.or(&position.choice);
+        let choice = feed.resolve(asked, &position.choice)?.or(&position.choice);
         let has_same_choice =
             std::mem::replace(&mut feed.mappings.choice, choice.clone()) == choice;
         let is_wanted = &|table: &TableName| choice.takes(table);
@@ -58,7 +61,7 @@ pub(crate) fn expected(
         if has_same_choice && !is_behind {
             feed.read_checkpoint()?;
             let folded = Folded::up_to(&mut feed, position, is_wanted)?;
-            return Ok(Expected { folded, is_behind });
+            break (folded, is_behind);
         }
         if last_lsn.replace(position.lsn) != Some(position.lsn) || target.is_being_written()? {
             moved_at = Instant::now();
@@ -66,10 +69,16 @@ pub(crate) fn expected(
         let is_deserted = wait.is_none() && moved_at.elapsed() >= SIGN_OF_LIFE;
         if has_same_choice && (is_deserted || started.elapsed() >= wait.unwrap_or(timeout)) {
             let folded = Folded::latest(&mut feed, position, is_wanted)?;
-            return Ok(Expected { folded, is_behind });
+            break (folded, is_behind);
         }
         let verdict = target.commit(None)?;
         verdict.map_err(|refusal| refusal.into_error("the comparison"))?;
         stop::sleep(LOOK_AGAIN)?;
-    }
+    };
+    let published = table_names(&feed.checkpoint);
+    Ok(Expected {
+        folded,
+        published,
+        is_behind,
+    })
 }

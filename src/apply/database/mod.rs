@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::mutation::Mutation;
 use super::position::Position;
-use super::sink::Sink;
+use super::sink::{Sink, Standing};
 use crate::config::TableName;
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
@@ -47,11 +47,12 @@ impl DatabaseSink {
     /// Does something to each table, in transactions that leave the position as it is.
     fn for_each_table(
         &mut self,
+        (position, published): Standing,
         tables: &[&TableMapping],
         work: impl Fn(&mut dyn Target, &TableMapping) -> Result<()>,
     ) -> Result<()> {
         for tables in tables.chunks(TABLES_A_TRANSACTION) {
-            self.target.begin(&BTreeSet::new())?;
+            self.begin(position, published)?;
             for table in tables {
                 work(self.target.as_mut(), table)?;
             }
@@ -162,14 +163,23 @@ impl Sink for DatabaseSink {
         self.filling.clear();
     }
 
-    fn announce(&mut self, tables: &[&TableMapping], is_latest: bool) -> Result<()> {
-        self.for_each_table(tables, |target, table| target.provide(table, is_latest))
+    fn announce(
+        &mut self,
+        standing: Standing,
+        tables: &[&TableMapping],
+        is_latest: bool,
+    ) -> Result<()> {
+        self.for_each_table(standing, tables, |target, table| {
+            target.provide(table, is_latest)
+        })
     }
 
     /// A cycle moves only the sequences of the tables that it writes.
-    fn caught_up(&mut self, tables: &[&TableMapping]) -> Result<()> {
+    fn caught_up(&mut self, standing: Standing, tables: &[&TableMapping]) -> Result<()> {
         if self.moves_sequences {
-            self.for_each_table(tables, |target, table| target.move_sequences(table))?;
+            self.for_each_table(standing, tables, |target, table| {
+                target.move_sequences(table)
+            })?;
         }
         Ok(())
     }

@@ -31,12 +31,20 @@ pub(crate) type IsWanted<'a> = &'a dyn Fn(&TableName) -> bool;
 
 pub(crate) struct Folded {
     scratch: Scratch,
-    /// Each with its topic, and the place of its mapping.
-    tables: Vec<(String, Rc<TableMapping>, usize)>,
+    tables: Vec<TableInTopic>,
     /// Where a target with these rows stands.
     pub(crate) position: Position,
     /// The columns that visited rows have had, and that their tables no longer have.
     pub(crate) left_out: RefCell<ColumnsByTable>,
+}
+
+struct TableInTopic {
+    topic: String,
+    mapping: Rc<TableMapping>,
+    /// The row with the source's names for its columns.
+    published: Rc<Layout>,
+    /// The place of the mapping.
+    place: usize,
 }
 
 pub(crate) struct FoldedTable<'a> {
@@ -44,6 +52,7 @@ pub(crate) struct FoldedTable<'a> {
     observer: &'a Observer,
     pub(crate) topic: &'a str,
     mapping: &'a TableMapping,
+    published: &'a Layout,
     left_out: &'a RefCell<ColumnsByTable>,
 }
 
@@ -102,9 +111,12 @@ impl Folded {
             let is_damaged = is_comparable
                 && DamageCause::in_rows(label, Some(state), &mirror.position(topic)?).is_some();
             match mappings.of_table(checkpoint, label, state)? {
-                Some(place) if !is_damaged => {
-                    tables.push((topic.to_owned(), mappings[place].clone(), place))
-                }
+                Some(place) if !is_damaged => tables.push(TableInTopic {
+                    topic: topic.to_owned(),
+                    mapping: mappings[place].clone(),
+                    published: mappings.published(place).clone(),
+                    place,
+                }),
                 // `Held`, as the connector brings the cure: compaction may only have overtaken us.
                 _ => {
                     let note = foreign_records.note(topic);
@@ -129,11 +141,12 @@ impl Folded {
         let mirror = &self.scratch.mirror;
         self.tables
             .iter()
-            .map(|(topic, mapping, _)| FoldedTable {
+            .map(|table| FoldedTable {
                 mirror,
                 observer,
-                topic,
-                mapping,
+                topic: &table.topic,
+                mapping: &table.mapping,
+                published: &table.published,
                 left_out: &self.left_out,
             })
             .collect()
@@ -142,10 +155,10 @@ impl Folded {
     /// By the place of each table's mapping, its rows as that many creates.
     pub(crate) fn rows(&self) -> Result<BTreeMap<usize, [u64; 3]>> {
         let mut counts = BTreeMap::new();
-        for (topic, mapping, place) in &self.tables {
-            let replayed = self.scratch.mirror.position(topic)?;
-            let digest = replayed.digest(&mapping.source.to_string());
-            counts.insert(*place, [digest.rows, 0, 0]);
+        for table in &self.tables {
+            let replayed = self.scratch.mirror.position(&table.topic)?;
+            let digest = replayed.digest(&table.mapping.source.to_string());
+            counts.insert(table.place, [digest.rows, 0, 0]);
         }
         Ok(counts)
     }
@@ -155,12 +168,12 @@ impl FoldedTable<'_> {
     fn projection(&self, old: &Layout) -> Projection {
         let mut left_out = self.left_out.borrow_mut();
         for field in &old.fields {
-            if self.mapping.row.position(&field.column).is_none() {
+            if self.published.position(&field.column).is_none() {
                 let columns = left_out.entry(self.mapping.source.to_string()).or_default();
                 columns.insert(field.column.clone());
             }
         }
-        Projection::new(old, &self.mapping.row)
+        Projection::new(old, self.published)
     }
 }
 

@@ -1,11 +1,12 @@
 //! The table mapping of each pair of schemas met so far. Events name theirs by its place here.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use serde_json::Value;
 
 use crate::apply::choice::Choice;
+use crate::apply::published::table_names;
 use crate::checkpoint::{Checkpoint, TableState};
 use crate::config::{Form, Format, TableName};
 use crate::error::{Error, Kind, Result};
@@ -24,26 +25,36 @@ pub(crate) struct Mappings {
     pub(super) form: Form,
     /// The choice must not change once a mapping has been made.
     pub(crate) choice: Choice,
-    known: Vec<(Rc<TableMapping>, EventReader)>,
+    /// The tables of which no two have one destination.
+    checked: BTreeSet<TableName>,
+    known: Vec<Known>,
     places: HashMap<(SchemaId, SchemaId), usize>,
     /// Events come in runs, so most have the mapping of the one before.
     last: usize,
+}
+
+struct Known {
+    mapping: Rc<TableMapping>,
+    /// The row with the source's names for its columns.
+    published: Rc<Layout>,
+    reader: EventReader,
 }
 
 impl std::ops::Index<usize> for Mappings {
     type Output = Rc<TableMapping>;
 
     fn index(&self, place: usize) -> &Rc<TableMapping> {
-        &self.known[place].0
+        &self.known[place].mapping
     }
 }
 
 impl Mappings {
-    pub(crate) fn new(registry: Option<SchemaRegistry>, form: Form, choice: Choice) -> Self {
+    pub(crate) fn new(registry: Option<SchemaRegistry>, form: Form) -> Self {
         Self {
             registry,
             form,
-            choice,
+            choice: Choice::default(),
+            checked: BTreeSet::new(),
             known: Vec::new(),
             places: HashMap::new(),
             last: 0,
@@ -51,7 +62,23 @@ impl Mappings {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &TableMapping> {
-        self.known.iter().map(|(mapping, _)| &**mapping)
+        self.known.iter().map(|known| &*known.mapping)
+    }
+
+    /// A mapping's row, with the source's names for its columns.
+    pub(crate) fn published(&self, place: usize) -> &Rc<Layout> {
+        &self.known[place].published
+    }
+
+    /// The source's names for a table's present columns. It makes no mapping.
+    pub(super) fn columns(
+        &mut self,
+        checkpoint: &Checkpoint,
+        state: &TableState,
+    ) -> Result<Vec<String>> {
+        let schema = fetch_schema(&mut self.registry, checkpoint, state.value.id)?;
+        let row = schema.and_then(|schema| Layout::of_row(&schema));
+        Ok(column_names(&row.unwrap_or_default()))
     }
 
     pub(crate) fn at<'p>(&self, places: impl IntoIterator<Item = &'p usize>) -> Vec<&TableMapping> {
@@ -76,7 +103,7 @@ impl Mappings {
             Some(TableName { schema, table })
         };
         let place = self.find(checkpoint, ids, table_in_envelope)?;
-        Ok(place.and_then(|place| Some((place, self.known[place].1.read(record)?))))
+        Ok(place.and_then(|place| Some((place, self.known[place].reader.read(record)?))))
     }
 
     /// The mapping that the checkpoint has for a table.
@@ -99,7 +126,7 @@ impl Mappings {
         ids: (SchemaId, SchemaId),
         table: impl FnOnce(&Layout) -> Option<TableName>,
     ) -> Result<Option<usize>> {
-        if matches!(self.known.get(self.last), Some((last, _)) if last.ids == ids) {
+        if matches!(self.known.get(self.last), Some(last) if last.mapping.ids == ids) {
             return Ok(Some(self.last));
         }
         if !self.places.contains_key(&ids) {
@@ -108,15 +135,28 @@ impl Mappings {
             let found = key_schema
                 .zip(value_schema)
                 .and_then(|(key, value)| self.describe(ids, key, &value, table));
-            let Some((mapping, reader)) = found else {
+            let Some(known) = found else {
                 return Ok(None);
             };
-            self.choice.check_alone(&mapping.source, checkpoint)?;
+            self.check_apart(checkpoint, &known)?;
             self.places.insert(ids, self.known.len());
-            self.known.push((Rc::new(mapping), reader));
+            self.known.push(known);
         }
         self.last = self.places[&ids];
         Ok(Some(self.last))
+    }
+
+    /// A table or a column that is published later may be in the way of a new name.
+    fn check_apart(&mut self, checkpoint: &Checkpoint, known: &Known) -> Result<()> {
+        let table = &known.mapping.source;
+        if !self.checked.contains(table) {
+            let mut tables = BTreeSet::from_iter(table_names(checkpoint));
+            tables.insert(table.clone());
+            self.choice.check_tables_apart(&tables)?;
+            self.checked = tables;
+        }
+        self.choice
+            .check_columns_apart(table, &column_names(&known.published))
     }
 
     fn describe(
@@ -125,7 +165,7 @@ impl Mappings {
         key_schema: String,
         value_schema: &str,
         table: impl FnOnce(&Layout) -> Option<TableName>,
-    ) -> Option<(TableMapping, EventReader)> {
+    ) -> Option<Known> {
         let key = Layout::of_key(&key_schema)?;
         let row = Layout::of_row(value_schema)?;
         let value_schema: Value = serde_json::from_str(value_schema).ok()?;
@@ -136,19 +176,22 @@ impl Mappings {
         let key_form = KeyForm::new(self.form.format, ids.0, &key_schema)?;
         let row_form = RowForm::new(self.form, row.clone().into());
         let reader = EventReader::new(key_form, key.clone(), row_form);
-        let table = self.choice.destination(&source);
         let mapping = TableMapping {
             ids,
-            source,
-            table,
+            table: self.choice.destination(&source),
             soft_delete: self.choice.soft_delete.clone(),
             restamped: Vec::new(),
             is_read_back: false,
-            key,
-            row,
+            key: self.choice.renamed(&source, &key),
+            row: self.choice.renamed(&source, &row),
             key_schema,
+            source,
         };
-        Some((mapping, reader))
+        Some(Known {
+            mapping: Rc::new(mapping),
+            published: Rc::new(row),
+            reader,
+        })
     }
 
     pub(super) fn undecodable(
@@ -185,4 +228,11 @@ impl Mappings {
         };
         decoded.unwrap_or_else(|| format!("\"{}\"", key[..key.len().min(100)].escape_ascii()))
     }
+}
+
+fn column_names(row: &Layout) -> Vec<String> {
+    row.fields
+        .iter()
+        .map(|field| field.column.clone())
+        .collect()
 }

@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 use super::choice::Choice;
 use super::position::Position;
 use super::published::{current_tables, table_names};
+use super::request::{Catalog, Request};
 use crate::checkpoint::Checkpoint;
 use crate::config::{Config, Format, TableName, ident};
 use crate::error::{Kind, Result};
@@ -53,7 +54,6 @@ pub(super) struct Feed {
 impl Feed {
     pub(super) fn new(
         config: &Arc<Config>,
-        choice: Choice,
         timeout: Duration,
         observer: &Arc<Observer>,
     ) -> Result<Self> {
@@ -61,7 +61,7 @@ impl Feed {
         Ok(Self {
             checkpoint: Checkpoint::default(),
             reader: TopicReader::new(&kafka, End::Stable)?,
-            mappings: Mappings::new(SchemaRegistry::of(config, timeout)?, config.form, choice),
+            mappings: Mappings::new(SchemaRegistry::of(config, timeout)?, config.form),
             names: Names::of(&config.name),
             observer: observer.clone(),
             timeout,
@@ -85,10 +85,49 @@ impl Feed {
     pub(super) fn read_checkpoint(&mut self) -> Result<()> {
         self.checkpoint = latest_checkpoint(&mut self.reader, &self.names.state)?;
         self.checkpoint_read_at = Some(Instant::now());
+        self.warn_of_missing_headers();
+        self.checkpoint.check_form(self.kafka.config())
+    }
+
+    fn warn_of_missing_headers(&mut self) {
         for warning in self.mappings.choice.missing_headers(&self.checkpoint) {
             self.warn_once(warning);
         }
-        self.checkpoint.check_form(self.kafka.config())
+    }
+
+    /// Whether a cycle has ended, so that the checkpoint names the connector's tables.
+    pub(super) fn knows_tables(&self) -> bool {
+        let has_ended = self.checkpoint.head.open.is_none() || self.last_ended_lsn() > 0;
+        has_ended && !current_tables(&self.checkpoint).is_empty()
+    }
+
+    /// What a request means for the checkpoint's tables, and a sink that has the `stored` choice.
+    pub(super) fn resolve(&mut self, request: &Request, stored: &Choice) -> Result<Choice> {
+        if !request.needs_catalog() {
+            return Ok(request.choice.clone());
+        }
+        let mut catalog = Catalog::new();
+        for (label, (_, state)) in current_tables(&self.checkpoint) {
+            let Ok(table) = label.parse() else { continue };
+            let columns = if request.may_rename(&table) {
+                self.mappings.columns(&self.checkpoint, state)?
+            } else {
+                Vec::new()
+            };
+            catalog.insert(table, columns);
+        }
+        let choice = request.resolve(&catalog, stored)?;
+        choice.check_tables_apart(&catalog.keys().cloned().collect())?;
+        for (table, columns) in &catalog {
+            choice.check_columns_apart(table, columns)?;
+        }
+        Ok(choice)
+    }
+
+    /// Call before any mapping is made.
+    pub(super) fn choose(&mut self, choice: Choice) {
+        self.mappings.choice = choice;
+        self.warn_of_missing_headers();
     }
 
     pub(super) fn warn_once(&mut self, warning: String) {
@@ -168,12 +207,12 @@ impl Feed {
         Ok(places)
     }
 
-    /// Names a column that a load has left out, and that is published again.
+    /// Names a column that is published, and whose values the sink has not had.
     pub(super) fn returned_column(&mut self, position: &Position) -> Result<Option<String>> {
         for (label, columns) in &position.left_out {
             if let Some(&(_, state)) = current_tables(&self.checkpoint).get(label.as_str())
                 && let Some(place) = self.mappings.of_table(&self.checkpoint, label, state)?
-                && let row = &self.mappings[place].row
+                && let row = self.mappings.published(place)
                 && let Some(column) = columns.iter().find(|it| row.position(it).is_some())
             {
                 return Ok(Some(format!("column {} of {label}", ident(column))));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Difference, KeyReport, Options, Report, TableReport};
-use crate::apply::{Choice, Expected, FoldedTable, expected};
+use crate::apply::{Expected, FoldedTable, Request, expected, unpublished};
 use crate::config::Config;
 use crate::delta::sort::Sorter;
 use crate::error::{Kind, Result};
@@ -20,7 +20,7 @@ const HASH_BYTES: usize = size_of::<u64>();
 pub(crate) fn run(
     config: &Arc<Config>,
     target: &mut dyn Target,
-    choice: &Choice,
+    choice: &Request,
     timeout: Duration,
     observer: &Arc<Observer>,
     options: &Options,
@@ -31,8 +31,19 @@ pub(crate) fn run(
     for pattern in options.tables {
         let is_named = |table: &FoldedTable| pattern.matches(&table.mapping().source);
         if !published.iter().any(is_named) {
-            return Err(Kind::Config.error(format!(
-                "{pattern} is not among the published tables; correct --table"
+            if expected
+                .published
+                .iter()
+                .any(|table| pattern.matches(table))
+            {
+                return Err(Kind::Config.error(format!(
+                    "{pattern} is left out by --except, or its topic is gone; correct --table"
+                )));
+            }
+            return Err(Kind::Config.error(unpublished(
+                pattern,
+                expected.published.iter(),
+                "--table",
             )));
         }
     }
