@@ -43,7 +43,7 @@ groups:
 
       # A pause is planned, and a table that waits does so for one of the two.
       - alert: StrandlineTableHeld
-        expr: strandline_table_lag_seconds{reason="held"} > 300
+        expr: strandline_table_lag_seconds{reason=~"held|stuck"} > 300
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.connector }} has held {{ $labels.table }} for {{ $value | humanizeDuration }}."

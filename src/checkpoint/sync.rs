@@ -1,8 +1,10 @@
 //! What a two-way connector remembers beyond a one-way one. Pure.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::ServerState;
 use crate::config::Side;
@@ -25,8 +27,42 @@ pub(crate) struct SideState {
     /// conflicts.
     pub(crate) settled: u64,
     pub(crate) conflicts_sent: u64,
-    /// Hashes of the changes that the side refuses, which have been recorded.
-    pub(crate) refused: BTreeSet<u64>,
+    /// The side's refusals that have been recorded.
+    pub(crate) refused: BTreeSet<RefusalId>,
+    /// By a table's label: the rows that the side has not taken.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) waiting: BTreeMap<String, WaitingRows>,
+}
+
+/// A hash of a refused row in the high bits, and of the cause in the low ones. A conflict record
+/// has all that it is made of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct RefusalId(pub(crate) u64);
+
+impl RefusalId {
+    const CAUSE: u64 = 0xffff;
+
+    pub(crate) fn of(table: &str, key: &str, cause: &str) -> Self {
+        let Self(row) = *Self::all_of(table, key).start();
+        Self(row | xxh3_64(cause.as_bytes()) & Self::CAUSE)
+    }
+
+    /// The ids of a row, whatever the cause.
+    pub(crate) fn all_of(table: &str, key: &str) -> RangeInclusive<Self> {
+        let row = xxh3_64([table, key].concat().as_bytes());
+        Self(row & !Self::CAUSE)..=Self(row | Self::CAUSE)
+    }
+}
+
+/// One table's rows that wait for a side.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct WaitingRows {
+    pub(crate) rows: u64,
+    /// Of the first row that was refused, or else of the first.
+    pub(crate) key: String,
+    pub(crate) cause: String,
+    /// That row was refused, or has waited in two cycles running. Meeting a lock once is routine.
+    pub(crate) is_stuck: bool,
 }
 
 impl SyncState {

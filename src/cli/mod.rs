@@ -5,6 +5,7 @@ mod check;
 mod choice;
 mod completions;
 mod config_schema;
+mod conflicts;
 mod diff;
 mod health;
 mod init;
@@ -121,6 +122,8 @@ enum Command {
     Verify(verify::Options),
     /// Show marks, lag and recent cycles, from Kafka
     Status(status::Options),
+    /// With a peer: list the rows that wait and the edits that were lost, from Kafka
+    Conflicts(conflicts::Options),
     /// Print decoded events as JSON lines
     Tail(tail::Options),
     /// Write the Avro schemas, or JSON Schemas, from the database alone
@@ -297,6 +300,7 @@ pub fn main() -> ExitCode {
         Command::Diff(options) => diff::run(&common, &options),
         Command::Verify(options) => verify::run(&common, &options),
         Command::Status(options) => status::run(&common, &options),
+        Command::Conflicts(options) => conflicts::run(&common, &options),
         Command::Apply(options) => apply::run(&common, &options),
         Command::Teardown(options) => teardown::run(&common, &options),
         Command::Health(options) => health::run(&common, &options),

@@ -1,4 +1,4 @@
-//! Pieces of the reports that people read: columns and counts. Pure.
+//! Pieces of the reports that people read: columns, times and counts. Pure.
 
 use std::iter::once;
 
@@ -18,6 +18,11 @@ pub(super) fn columns<const N: usize>(
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect()
+}
+
+pub(super) fn time(millis: Option<i64>) -> String {
+    let time = millis.and_then(|millis| jiff::Timestamp::from_second(millis / 1000).ok());
+    time.map_or_else(|| "-".to_owned(), |time| time.to_string())
 }
 
 /// "1 row", "2 rows".

@@ -41,7 +41,8 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         }
     })?;
     // A pause is what the operator asked for.
-    if !lagging.iter().any(|lag| lag.reason == LagReason::Held) {
+    let needs_help = |lag: &Lag| matches!(lag.reason, LagReason::Held | LagReason::Stuck);
+    if !lagging.iter().any(needs_help) {
         return Ok(());
     }
     let lines: String = lagging.iter().map(|lag| format!("\n  {lag}")).collect();

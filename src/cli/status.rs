@@ -5,7 +5,7 @@ use std::time::Duration;
 use indicatif::HumanDuration;
 
 use super::Common;
-use super::report::{columns, counted};
+use super::report::{columns, counted, time};
 use crate::checkpoint::Request;
 use crate::error::{Kind, Result};
 use crate::inspect::status::{self, Report};
@@ -110,11 +110,6 @@ fn cycle(audit: &Audit) -> [String; 3] {
     };
     let id = audit.cycle.as_deref().unwrap_or("-");
     [time(Some(audit.ts_ms)), id.to_owned(), outcome]
-}
-
-fn time(millis: Option<i64>) -> String {
-    let time = millis.and_then(|millis| jiff::Timestamp::from_second(millis / 1000).ok());
-    time.map_or_else(|| "-".to_owned(), |time| time.to_string())
 }
 
 fn pending(request: &Request) -> Option<String> {

@@ -97,6 +97,37 @@ impl Rule<'_> {
         )
     }
 
+    /// For a change that is part of a delete which has lost. A deleted row stays, and in any other
+    /// the `cleared` fields keep their values.
+    pub(crate) fn merge_without_delete(
+        &self,
+        versions: Versions,
+        cleared: &[usize],
+    ) -> Option<(Merged, Option<Clash>)> {
+        let cells = |image| Vec::from_iter(self.layout.cells(image));
+        let lost = |fields| Clash {
+            kind: ClashKind::Delete,
+            fields,
+            winner: self.giver.other(),
+        };
+        let (Some(base), Some(given)) = (versions.base, versions.given) else {
+            return match self.merge(versions)? {
+                (Merged::Delete, _) => Some((Merged::Nothing, Some(lost(Vec::new())))),
+                merged => Some(merged),
+            };
+        };
+        let (base, mut given) = (cells(base), cells(given));
+        for &field in cleared {
+            given[field] = base[field];
+        }
+        let given = self.image(&given)?;
+        let (write, clash) = self.merge(Versions {
+            given: Some(&given),
+            ..versions
+        })?;
+        Some((write, clash.or_else(|| Some(lost(cleared.to_vec())))))
+    }
+
     fn merge_fields(
         &self,
         base: Option<&RowCells>,

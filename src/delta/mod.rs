@@ -3,6 +3,7 @@
 //! Invariant: memory use is bounded in bytes, whatever the size of a table. Everything that grows
 //! with the rows goes through a [`spool::Spool`] or an [`index::HashIndex`], which spill to files.
 
+pub(crate) mod cascade;
 mod change;
 mod cursor;
 mod dependency;

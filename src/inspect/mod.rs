@@ -1,5 +1,5 @@
-//! The commands that only look: `init`, `check`, `diff`, `verify` and `status`. Each returns a
-//! report for `cli` to print.
+//! The commands that only look: `init`, `check`, `diff`, `verify`, `status` and `conflicts`. Each
+//! returns a report for `cli` to print.
 //!
 //! Invariant: nothing here writes to the database or to Kafka, registers a schema, joins the group,
 //! takes the transactional id or opens `state_dir`. So all of it is safe beside a running
@@ -7,6 +7,7 @@
 //! while a connector's transaction is open.
 
 pub(crate) mod check;
+pub(crate) mod conflicts;
 pub(crate) mod diff;
 pub(crate) mod init;
 mod inspector;

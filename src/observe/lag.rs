@@ -30,6 +30,8 @@ pub(crate) enum LagReason {
     Waiting,
     /// The table's load or resync goes on in slices.
     Loading,
+    /// One side of a two-way connector has not taken some of the table's rows. The others go on.
+    Stuck,
 }
 
 impl LagReason {
@@ -39,6 +41,7 @@ impl LagReason {
             Self::Paused => "paused",
             Self::Waiting => "waiting",
             Self::Loading => "loading",
+            Self::Stuck => "stuck",
         }
     }
 

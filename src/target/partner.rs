@@ -27,6 +27,9 @@ pub(crate) trait Partner: Target {
     /// Whether these deletes would set off a foreign key's action.
     fn would_cascade(&mut self, deletes: &Batch) -> Result<bool>;
 
+    /// Undoes all since [`Self::begin_exchange`], and begins again.
+    fn start_over(&mut self) -> Result<()>;
+
     /// The journal is a series of chunks, which commit with the rows.
     fn append_to_journal(&mut self, place: u32, chunk: &[u8]) -> Result<()>;
     fn read_journal(&mut self, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;

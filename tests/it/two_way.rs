@@ -18,12 +18,14 @@ macro_rules! on_both {
 }
 
 mod accidents;
+mod cascades;
 mod editors;
 mod keys;
 mod merging;
 mod safety;
 mod triggers;
 mod unlike;
+mod waiting;
 
 use serde_json::Value;
 

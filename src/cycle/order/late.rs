@@ -52,6 +52,13 @@ pub(crate) fn late_table(
         if misses_writes(detail) && reference.loses_header(delta)? {
             return Ok(Some(detail));
         }
+        // Two-way sync must see a cascade together with the delete that set it off.
+        let details = delta.counts(detail);
+        let may_be_cascade = baseline.config.peer.is_some()
+            && (details.deletes > 0 || (reference.clears_on_delete && details.updates > 0));
+        if may_be_cascade && missed[header] == Missed::AnyWrite && has_lost_rows(header)? {
+            return Ok(Some(header));
+        }
     }
     for unique in &plan.unique {
         let table = unique.fields.table;

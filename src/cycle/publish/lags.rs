@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::checkpoint::Checkpoint;
+use crate::checkpoint::sync::{SideState, SyncState};
+use crate::config::Side;
 use crate::cycle::context::Logged;
 use crate::cycle::read::outcome::{CycleRead, LeftOut};
 use crate::observe::lag::{LagReason, Lags};
@@ -15,9 +17,19 @@ pub(super) fn record(
     cycle: &CycleRead,
     logged: &mut Logged,
 ) -> bool {
-    let mut lagging = plan.lagging.clone();
-    lagging.extend(partly_waiting(plan, cycle));
-    lagging.extend(cycle.unfinished.clone());
+    let mut lagging = Lags::new();
+    if let Some(sync) = &mut checkpoint.head.sync {
+        note_waiting_rows(sync.of(cycle.origin.side().other()), plan, cycle);
+        lagging = stuck(sync);
+    }
+    if cycle.origin.side() == Side::Source {
+        lagging.extend(plan.lagging.clone());
+        lagging.extend(partly_waiting(plan, cycle));
+        lagging.extend(cycle.unfinished.clone());
+    } else {
+        let others = checkpoint.lagging.clone().into_iter();
+        lagging.extend(others.filter(|(_, lag)| lag.reason != LagReason::Stuck));
+    }
     let earlier = &checkpoint.lagging;
     for label in earlier.keys().filter(|label| !lagging.contains_key(*label)) {
         tracing::info!("{label} no longer lags");
@@ -38,6 +50,30 @@ pub(super) fn record(
     let has_changed = lagging != *earlier;
     checkpoint.lagging = lagging;
     has_changed
+}
+
+/// A table that was not read keeps what was known of it.
+fn note_waiting_rows(receiver: &mut SideState, plan: &Plan, cycle: &CycleRead) {
+    receiver.waiting.retain(|label, _| {
+        plan.lagging.contains_key(label) || plan.tables.iter().any(|it| it.label == *label)
+    });
+    for (table, read) in cycle.read_tables(plan) {
+        let earlier = receiver.waiting.remove(&table.label);
+        if let Some(mut waiting) = read.waiting.clone() {
+            waiting.is_stuck |= earlier.is_some_and(|earlier| earlier.key == waiting.key);
+            receiver.waiting.insert(table.label.clone(), waiting);
+        }
+    }
+}
+
+fn stuck(sync: &SyncState) -> Lags {
+    let tables = sync.sides.iter().flat_map(|side| &side.waiting);
+    let lags = tables.filter(|(_, it)| it.is_stuck).map(|(label, it)| {
+        let (key, cause) = (&it.key, &it.cause);
+        let cause = format!("{key} waits: {cause}; `strandline conflicts` lists the rows");
+        LagReason::Stuck.for_table(label, cause)
+    });
+    lags.collect()
 }
 
 fn partly_waiting(plan: &Plan, cycle: &CycleRead) -> Lags {

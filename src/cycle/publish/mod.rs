@@ -123,8 +123,10 @@ pub(super) fn commit(
     let context = &mut *transaction.context;
     let checkpoint = &mut transaction.leader.checkpoint;
     let mut has_other_lags = false;
-    if read.origin != Origin::Journal && read.origin.side() == Side::Source {
-        disposition::record(checkpoint, plan, &read.snapshot);
+    if read.origin != Origin::Journal {
+        if read.origin.side() == Side::Source {
+            disposition::record(checkpoint, plan, &read.snapshot);
+        }
         has_other_lags = lags::record(checkpoint, plan, read, &mut context.logged);
     }
     progress::advance(checkpoint, plan, read);

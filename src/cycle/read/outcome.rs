@@ -8,6 +8,7 @@ use super::sink::Streamed;
 use crate::capture;
 use crate::capture::sweep::Comparison;
 use crate::checkpoint::load::Load;
+use crate::checkpoint::sync::WaitingRows;
 use crate::checkpoint::{Checkpoint, Marks, ServerState, Stamp};
 use crate::config::{MaxDeletes, Side};
 use crate::cycle::diff::bad_rows::DeadLetter;
@@ -82,6 +83,8 @@ pub(crate) struct TableRead {
     pub(crate) stale_columns: BTreeSet<String>,
     pub(crate) ack_tokens: Range<u64>,
     pub(crate) left_out: Option<LeftOut>,
+    /// Its changes that the other side has not taken.
+    pub(crate) waiting: Option<WaitingRows>,
 }
 
 /// What the checkpoint says of a load while a cycle is being published, and after that.

@@ -46,7 +46,7 @@ impl RowChange {
         std::iter::once(self.image()).chain(old)
     }
 
-    fn as_change(&self) -> Change<'_> {
+    pub(super) fn as_change(&self) -> Change<'_> {
         Change {
             table: self.table,
             op: Op::Update,

@@ -20,10 +20,10 @@ pub(crate) struct Conflict {
     pub(crate) columns: Vec<String>,
     pub(crate) winner: Option<String>,
     base: Option<String>,
-    source: Option<String>,
-    peer: Option<String>,
-    cause: Option<String>,
-    ts_ms: i64,
+    pub(crate) source: Option<String>,
+    pub(crate) peer: Option<String>,
+    pub(crate) cause: Option<String>,
+    pub(crate) ts_ms: i64,
 }
 
 /// One row on its way from `giver` to the other side.
@@ -51,7 +51,7 @@ impl Contested<'_> {
 
     pub(super) fn refused(&self, cause: &str) -> Conflict {
         Conflict {
-            cause: Some(format!("the {} refuses it: {cause}", self.giver.other())),
+            cause: Some(cause.to_owned()),
             ..self.record("refused")
         }
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::change;
 use super::committed::{CommittedDelivery, forget_marks, note_serials};
-use super::delivery::{Delivered, Delivery};
+use super::delivery::{Delivered, Terms, rounds};
 use super::ledger::{Partners, on};
 use crate::config::Side;
 use crate::cycle::planning::planned_source::PlannedSource;
@@ -47,13 +47,16 @@ pub(super) fn pass_on(
     read.check_deletes(&cycle.plan, &cycle.leader.checkpoint)
         .map_err(|error| on(giver, error))?;
     let mut delivery = None;
+    let mut must_come_back = false;
     if trusted == Some(side) {
         // Its rows are published as they are, and reach the other side in that side's turn.
         partners.commit(receiver, None)?;
         partners.commit(giver, Some(partners.next(giver, None)))?;
     } else {
         let plan = &plans[receiver as usize];
-        let Delivered { journal, kept, .. } = deliver(cycle, partners, receiver, plan, &mut read)?;
+        let delivered = deliver(cycle, partners, receiver, plan, &mut read)?;
+        must_come_back = receiver == Side::Source && !delivered.stayed.is_empty();
+        let Delivered { journal, kept, .. } = delivered;
         if journal.is_empty() {
             partners.commit(Side::Source, None)?;
             partners.commit(Side::Peer, None)?;
@@ -64,7 +67,7 @@ pub(super) fn pass_on(
         }
     }
 
-    let outcome = cycle.unsettled(|cycle| {
+    let mut outcome = cycle.unsettled(|cycle| {
         note_serials(&mut cycle.leader.checkpoint, partners);
         if let Some((_, kept)) = &delivery {
             forget_marks(&mut cycle.leader.checkpoint, &cycle.plan, receiver, kept);
@@ -75,6 +78,7 @@ pub(super) fn pass_on(
     if delivery.is_some() {
         partners.clear_journal(receiver)?;
     }
+    outcome.backlog |= must_come_back;
     Ok(outcome)
 }
 
@@ -98,18 +102,28 @@ fn deliver(
         _ => None,
     };
     let partner = partners.sides[receiver as usize].as_mut();
-    let mut delivery = Delivery::new(partner, receivers_plan, giver, rule, spill);
-    let mut ordered = read.ordered(plan)?;
-    let push = |change| delivery.push(change);
-    let pushed = if is_undoing {
-        change::each_undoing(&mut ordered, Sorter::new(spill), push)
-    } else {
-        change::each(&mut ordered, push)
-    };
     let sync = checkpoint.head.sync.clone().unwrap_or_default();
-    let recorded = &sync.sides[receiver as usize].refused;
-    let delivered = pushed.and_then(|()| delivery.finish(recorded));
+    let terms = Terms {
+        plan: receivers_plan,
+        giver,
+        conflict: rule,
+        recorded: &sync.sides[receiver as usize].refused,
+        spill,
+    };
+    let delivered = rounds::deliver(partner, terms, &read.delta, |push| {
+        let mut ordered = read.ordered(plan)?;
+        if is_undoing {
+            change::each_undoing(&mut ordered, Sorter::new(spill), push)
+        } else {
+            change::each(&mut ordered, push)
+        }
+    });
     let delivered = delivered.map_err(|error| on(receiver, error))?;
+    for (table, read) in read.tables.iter_mut().enumerate() {
+        if let Some(read) = read {
+            read.waiting = delivered.waiting_by_table.get(&table).cloned();
+        }
+    }
 
     let waiting = &delivered.waiting;
     if !is_undoing {

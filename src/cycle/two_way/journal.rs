@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::change::RowChange;
 use super::conflict::Conflict;
+use crate::checkpoint::sync::RefusalId;
 use crate::delta::spool::Spool;
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::{put_bytes, put_long, take_bytes, take_long};
@@ -39,8 +40,8 @@ pub(super) enum Note {
         schema: String,
     },
     Conflict(Conflict),
-    /// The hashes of all changes that the side refuses.
-    Refused(BTreeSet<u64>),
+    /// All that the side refuses.
+    Refused(BTreeSet<RefusalId>),
 }
 
 pub(crate) struct Journal {
@@ -153,7 +154,7 @@ mod tests {
         let [_, peer] = SyncState::deserialize(&kept["sync"]).unwrap().sides;
         assert_eq!(
             (peer.serial, peer.settled, peer.conflicts_sent, peer.refused),
-            (7, 6, 1, [9].into())
+            (7, 6, 1, [RefusalId(9)].into())
         );
 
         let mut journal = Journal::new(&std::env::temp_dir());
@@ -179,7 +180,7 @@ mod tests {
                 "1 [3] Some([6])",
                 "1 [4] None",
                 "update",
-                "{9}"
+                "{RefusalId(9)}"
             ]
         );
     }

@@ -67,6 +67,25 @@ impl Peer {
         source: &mut PlannedSource,
         holds: &mut Holds,
     ) -> Result<Option<Outcome>> {
+        let mut outcome = self.both_turns(leadership, source, holds)?;
+        // Rows that the peer deleted have stayed in the source, whose turn brings them back.
+        if let Some(first) = outcome.take_if(|outcome| outcome.backlog) {
+            let second = self.both_turns(leadership, source, holds)?;
+            let both = second.into_iter().fold(first, combine);
+            outcome = Some(Outcome {
+                backlog: false,
+                ..both
+            });
+        }
+        Ok(outcome)
+    }
+
+    fn both_turns(
+        &mut self,
+        leadership: &mut Leadership,
+        source: &mut PlannedSource,
+        holds: &mut Holds,
+    ) -> Result<Option<Outcome>> {
         if leadership.leader.is_none() || self.partners.is_none() {
             self.disconnect();
             let recovered = leadership.begin(source, holds, |_, snapshot| snapshot.validate())?;
@@ -204,6 +223,8 @@ fn combine(mut first: Outcome, second: Outcome) -> Outcome {
     audit.ts_ms = second.audit.ts_ms;
     audit.cycle = second.audit.cycle.or(audit.cycle.take());
     audit.schema_changes.extend(second.audit.schema_changes);
+    audit.lagging = second.audit.lagging;
+    first.backlog |= second.backlog;
     first.read_time += second.read_time;
     first
 }

@@ -69,6 +69,20 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
         self.server.would_cascade(&(table, deletes))
     }
 
+    fn start_over(&mut self) -> Result<()> {
+        let began_at = self.began_at.clone();
+        // With nothing left to commit, that only lets go of our lock.
+        let ended = self.server.run("ROLLBACK");
+        let ended = ended.and_then(|()| self.server.commit());
+        ended.map_err(|error| error.into_error("a rollback"))?;
+        self.begin_exchange()?;
+        if self.began_at == began_at {
+            Ok(())
+        } else {
+            Err(super::overtaken())
+        }
+    }
+
     fn append_to_journal(&mut self, place: u32, chunk: &[u8]) -> Result<()> {
         let (journal, connector) = (D::JOURNAL.name, &self.connector);
         self.server.run_with_bytes(chunk, |chunk| {

@@ -349,6 +349,12 @@ impl Partner for Writer {
         Ok(false)
     }
 
+    fn start_over(&mut self) -> Result<()> {
+        self.written.clear();
+        self.server.call()?.locked.clear();
+        Ok(())
+    }
+
     fn append_to_journal(&mut self, _: u32, chunk: &[u8]) -> Result<()> {
         self.journal.push(chunk.to_vec());
         self.server.call().map(drop)

@@ -80,8 +80,8 @@ fn a_refused_row_waits_with_its_details_and_is_recorded_once(pair: Pair) {
          INSERT INTO visit VALUES (1, 5, NULL), (2, 7, NULL)",
     );
     peer.execute("INSERT INTO contact (id, email) VALUES (6, 'desk')");
-    source.run_once();
-    source.run_once();
+    source.run_fails(1, &["contact is stuck"]);
+    source.run_fails(1, &["contact is stuck"]);
     assert_eq!(peer.column("SELECT contact FROM visit"), ["7"]);
     assert_eq!(
         pair.conflict_summaries(),
@@ -243,7 +243,7 @@ fn a_bad_row_is_no_delete_and_is_not_overwritten() {
     peer.execute("UPDATE contact SET stock = 'NaN' WHERE id = 1");
     source.run_once();
     source.execute("UPDATE contact SET phone = 1");
-    source.run_once();
+    source.run_fails(1, &["contact is stuck"]);
     assert_eq!(
         peer.column("SELECT phone FROM contact ORDER BY id"),
         ["0", "1", "1", "1"]

@@ -1,11 +1,13 @@
 //! Reads the receiver's rows, and decides what each change is to write there. It writes nothing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::config::{ConflictRule, Direction, Side};
 use crate::cycle::two_way::change::RowChange;
 use crate::cycle::two_way::conflict::{Conflict, Contested};
+use crate::delta::cascade::{Acts, Fate};
 use crate::delta::merge::{Merged, Rule, Versions};
+use crate::delta::reference::Reference;
 use crate::error::Result;
 use crate::plan::{Plan, Table};
 use crate::target::queue::Answer;
@@ -18,6 +20,10 @@ pub(crate) struct Merger<'a> {
     pub(super) mappings: Vec<TableMapping>,
     pub(super) giver: Side,
     conflict: Option<ConflictRule>,
+    /// The deletes that an earlier round could not carry out whole.
+    acts: Option<&'a Acts<'a>>,
+    /// The receiver's tables whose next read must compare every row.
+    pub(super) to_read_again: BTreeSet<usize>,
 }
 
 /// What is to become of one change.
@@ -52,7 +58,13 @@ impl<'a> Merger<'a> {
             mappings,
             giver,
             conflict,
+            acts: None,
+            to_read_again: BTreeSet::new(),
         }
+    }
+
+    pub(super) fn heeding(self, acts: Option<&'a Acts<'a>>) -> Self {
+        Self { acts, ..self }
     }
 
     /// For `diff`. It gives `None` for a change that would wait.
@@ -85,14 +97,54 @@ impl<'a> Merger<'a> {
     }
 
     fn decide(&mut self, changes: &[&RowChange], locking: Locking) -> Result<ForEach<Decision>> {
+        let mut spared = Vec::new();
+        for change in changes {
+            match self.spared_fields(change)? {
+                Ok(fields) => spared.push(fields),
+                Err(answer) => return Ok(Err(answer)),
+            }
+        }
         let held = self.held(changes, locking)?;
-        let merge = |(change, held): (&&RowChange, _)| self.merge(change, held);
-        Ok(held.and_then(|held| changes.iter().zip(held).map(merge).collect()))
+        let merge =
+            |((change, spared), held): ((&&RowChange, _), _)| self.merge(change, spared, held);
+        Ok(held.and_then(|held| changes.iter().zip(spared).zip(held).map(merge).collect()))
     }
 
-    fn merge(&self, change: &RowChange, held: Option<Vec<u8>>) -> Result<Decision, Answer> {
+    /// `Some` if the change is part of a delete that has lost, with the fields that it cleared.
+    fn spared_fields(&self, change: &RowChange) -> Result<Result<Option<Vec<usize>>, Answer>> {
+        let Some(acts) = self.acts else {
+            return Ok(Ok(None));
+        };
+        let change = &change.as_change();
+        Ok(match acts.fate(change)? {
+            None => Ok(None),
+            Some(Fate::Waits) => Err(Answer::Later),
+            Some(Fate::Stays) => Ok(Some(acts.cleared_fields(change)?)),
+        })
+    }
+
+    fn merge(
+        &mut self,
+        change: &RowChange,
+        spared: Option<Vec<usize>>,
+        held: Option<Vec<u8>>,
+    ) -> Result<Decision, Answer> {
+        if spared.is_some() {
+            self.to_read_again.insert(change.table);
+        }
+        let is_edit_of_deleted_row =
+            change.before.is_some() && !change.is_delete() && held.is_none();
+        if is_edit_of_deleted_row && self.has_details(change.table) {
+            // The receiver's turn shows what else it has deleted, and brings all of that back.
+            self.to_read_again.insert(change.table);
+            return Err(Answer::Later);
+        }
         let contested = self.contested(change, held.as_deref());
-        let merged = self.rule(contested.table).merge(contested.versions);
+        let rule = self.rule(contested.table);
+        let merged = match spared {
+            Some(cleared) => rule.merge_without_delete(contested.versions, &cleared),
+            None => rule.merge(contested.versions),
+        };
         let (write, clash) =
             merged.ok_or_else(|| refuse("the sum of its changes is out of range"))?;
         let conflict = clash.map(|clash| contested.decided(clash));
@@ -140,17 +192,19 @@ impl<'a> Merger<'a> {
         Ok(changes.iter().map(held).collect())
     }
 
+    fn has_details(&self, table: usize) -> bool {
+        self.conflict.is_some() && two_way_references(self.plan).any(|it| it.header.table == table)
+    }
+
     /// A deleted header stays with the details that the receiver gave it, if those will be read.
     pub(super) fn may_stay(&self, change: &RowChange) -> bool {
         let references = self.plan.references.iter();
         let to_header = references.filter(|it| it.header.table == change.table);
         let mut tables = to_header.map(|it| it.detail.table).chain([change.table]);
-        let is_two_way =
-            |table: usize| self.plan.tables[table].settings().sync.direction == Direction::Both;
         change.is_delete()
             && !change.is_entangled
             && self.conflict.is_some()
-            && tables.all(is_two_way)
+            && tables.all(|table| is_two_way(&self.plan.tables[table]))
     }
 
     pub(super) fn contested<'c>(
@@ -181,16 +235,29 @@ impl<'a> Merger<'a> {
         let layout = &table.output.value.layout;
         let settings = table.settings();
         let additive = settings.sync.additive.iter();
-        let is_two_way = settings.sync.direction == Direction::Both;
         Rule {
             layout,
             ignored: &table.row.ignored,
             modified: settings.modified().and_then(|it| layout.position(it)),
             additive: additive.filter_map(|it| layout.position(it)).collect(),
             giver: self.giver,
-            conflict: if is_two_way { self.conflict } else { None },
+            conflict: self.conflict.filter(|_| is_two_way(table)),
         }
     }
+}
+
+fn is_two_way(table: &Table) -> bool {
+    table.settings().sync.direction == Direction::Both
+}
+
+/// The references between tables that both sides may write.
+pub(super) fn two_way_references(plan: &Plan) -> impl Iterator<Item = &Reference> {
+    let references = plan.references.iter();
+    references.filter(|it| {
+        [&it.header, &it.detail]
+            .iter()
+            .all(|end| is_two_way(&plan.tables[end.table]))
+    })
 }
 
 fn refuse(cause: &str) -> Answer {

@@ -8,30 +8,51 @@
 
 mod merge;
 mod receiver;
+pub(super) mod rounds;
+mod waiting;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
-
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::change::{RowChange, WaitingReferences};
 use super::journal::{Journal, Note};
+use crate::checkpoint::sync::{RefusalId, WaitingRows};
 use crate::config::{ConflictRule, Side};
+use crate::delta::cascade::{Acts, RowId};
+use crate::delta::reference::Reference;
 use crate::error::{Error, Kind, Result};
 use crate::plan::Plan;
 use crate::target::queue::{MAX_BYTES, Queue, Reason, Taken, Waiting};
 use crate::target::{Partner, RefusalKind};
 pub(crate) use merge::Merger;
 use receiver::Receiver;
+use waiting::{Refusals, Tally};
 
 const ROWS_A_BATCH: usize = 1000;
 const BYTES_A_BATCH: usize = 4 << 20;
 /// The checkpoint lists each waiting row that was refused.
 const MAX_WAITING: usize = 10_000;
 
-pub(super) struct Delivery<'a> {
-    plan: &'a Plan,
-    giver: Side,
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    /// The receiver's.
+    pub(super) plan: &'a Plan,
+    pub(super) giver: Side,
+    /// Without a rule, the receiver's rows are overwritten.
+    pub(super) conflict: Option<ConflictRule>,
+    /// The receiver's refusals that have had their conflict record.
+    pub(super) recorded: &'a BTreeSet<RefusalId>,
+    pub(super) spill: &'a Path,
+}
+
+impl<'a> Terms<'a> {
+    fn two_way_references(self) -> impl Iterator<Item = &'a Reference> {
+        merge::two_way_references(self.plan)
+    }
+}
+
+struct Delivery<'a> {
+    terms: Terms<'a>,
     batch: Vec<RowChange>,
     batch_bytes: usize,
     queue: Queue<RowChange, WaitingReferences<'a>>,
@@ -42,31 +63,28 @@ pub(super) struct Delivered {
     pub(super) journal: Journal,
     /// By table and key.
     pub(super) waiting: HashSet<(usize, Vec<u8>)>,
-    /// The tables in which the receiver keeps a row that it has not written since it was last read.
+    pub(super) waiting_by_table: BTreeMap<usize, WaitingRows>,
+    /// The rows that the receiver keeps though the giver has deleted them.
+    pub(super) stayed: Vec<RowId>,
+    /// The tables in which the receiver differs from the mirror in a way that its next read must
+    /// not miss, though it has written no row.
     pub(super) kept: BTreeSet<usize>,
 }
 
 impl<'a> Delivery<'a> {
-    /// Partner and plan are the receiver's. Without a `conflict` rule, its rows are overwritten.
-    pub(super) fn new(
-        partner: &'a mut dyn Partner,
-        plan: &'a Plan,
-        giver: Side,
-        conflict: Option<ConflictRule>,
-        spill: &Path,
-    ) -> Self {
+    fn new(partner: &'a mut dyn Partner, terms: Terms<'a>, acts: Option<&'a Acts<'a>>) -> Self {
+        let merger = Merger::new(partner, terms.plan, terms.giver, terms.conflict);
         Self {
-            plan,
-            giver,
+            terms,
             batch: Vec::new(),
             batch_bytes: 0,
-            queue: Queue::new(MAX_WAITING, WaitingReferences::new(&plan.references)),
-            receiver: Receiver::new(Merger::new(partner, plan, giver, conflict), spill),
+            queue: Queue::new(MAX_WAITING, WaitingReferences::new(&terms.plan.references)),
+            receiver: Receiver::new(merger.heeding(acts), terms.spill),
         }
     }
 
     /// Takes the changes in an order that is valid for the giver.
-    pub(super) fn push(&mut self, change: RowChange) -> Result<()> {
+    fn push(&mut self, change: RowChange) -> Result<()> {
         let is_full = self.batch.len() == ROWS_A_BATCH || self.batch_bytes > BYTES_A_BATCH;
         let is_alike =
             |last: &RowChange| last.table == change.table && last.is_delete() == change.is_delete();
@@ -78,34 +96,27 @@ impl<'a> Delivery<'a> {
         Ok(())
     }
 
-    /// `recorded` has the hashes of the refused changes that have had their conflict record.
-    pub(super) fn finish(mut self, recorded: &BTreeSet<u64>) -> Result<Delivered> {
+    /// `refusals` has those of the earlier rounds, and gains this one's.
+    fn finish(mut self, refusals: &mut Refusals) -> Result<Delivered> {
         self.flush()?;
         self.queue
             .retry_together(&mut self.receiver, may_pass_with_others)?;
-        let mut waiting = HashSet::new();
-        let mut refused = BTreeSet::new();
-        for Waiting { item, reason } in self.queue.into_waiting() {
-            let label = self.plan.tables[item.table].label.as_bytes();
-            let after = item.after.as_deref().unwrap_or_default();
-            let hash = xxh3_64(&[label, &item.key, after].concat());
-            if recorded.contains(&hash) {
-                refused.insert(hash);
-            } else if let Reason::Refused(refusal) = reason {
-                refused.insert(hash);
-                self.receiver.note_refusal(&item, &refusal)?;
+        let mut tally = Tally::new(self.terms);
+        for waiting in self.queue.into_waiting() {
+            if let Some(cause) = tally.add(&waiting, refusals) {
+                self.receiver.note_refusal(&waiting.item, &cause)?;
             }
-            waiting.insert((item.table, item.key));
         }
-        let Receiver {
-            mut journal, kept, ..
-        } = self.receiver;
-        if refused != *recorded {
-            journal.push_note(&Note::Refused(refused))?;
+        let (mut journal, stayed, kept) = self.receiver.finish();
+        // Only a delivery that has a journal is committed, and has its tables read again.
+        if tally.refused != *self.terms.recorded || !kept.is_empty() {
+            journal.push_note(&Note::Refused(tally.refused))?;
         }
         Ok(Delivered {
             journal,
-            waiting,
+            waiting: tally.rows,
+            waiting_by_table: tally.by_table,
+            stayed,
             kept,
         })
     }
@@ -131,11 +142,11 @@ impl<'a> Delivery<'a> {
             .find_map(|it| Some((it.item.table, it.refusal()?)));
         let cause = match first_refused {
             Some((table, refusal)) => {
-                format!("{}: {}", self.plan.tables[table].label, refusal.cause)
+                format!("{}: {}", self.terms.plan.tables[table].label, refusal.cause)
             }
             None => "rows are locked".to_owned(),
         };
-        let side = self.giver.other();
+        let side = self.terms.giver.other();
         Kind::Held.error(format!(
             "more than {limit} rows wait for the {side}, so none is written; \
              correct this first: {cause}"

@@ -10,6 +10,7 @@ use super::merge::{Decision, Locking, Merger};
 use crate::cycle::two_way::change::RowChange;
 use crate::cycle::two_way::conflict::Conflict;
 use crate::cycle::two_way::journal::{Journal, Note};
+use crate::delta::cascade::RowId;
 use crate::delta::merge::{Clash, ClashKind, Merged};
 use crate::error::Result;
 use crate::event::envelope::Op;
@@ -19,9 +20,9 @@ use crate::target::{Batch, EventRow, Refusal, RefusalKind, Verdict};
 
 pub(super) struct Receiver<'a> {
     merger: Merger<'a>,
-    pub(super) journal: Journal,
-    /// The tables in which a row stays that the giver has deleted.
-    pub(super) kept: BTreeSet<usize>,
+    journal: Journal,
+    /// The rows that stay though the giver has deleted them.
+    stayed: Vec<RowId>,
     /// The tables whose schema the journal has.
     named_tables: BTreeSet<usize>,
 }
@@ -53,7 +54,8 @@ impl Writer<RowChange> for Receiver<'_> {
         };
         let contested = self.merger.contested(change, change.before.as_deref());
         let conflict = contested.decided(clash);
-        self.kept.insert(change.table);
+        self.merger.to_read_again.insert(change.table);
+        self.stayed.push(RowId::of(change.table, &change.key));
         self.accept(change, Some(conflict))?;
         Ok(Answer::Done)
     }
@@ -64,16 +66,21 @@ impl<'a> Receiver<'a> {
         Self {
             merger,
             journal: Journal::new(spill),
-            kept: BTreeSet::new(),
+            stayed: Vec::new(),
             named_tables: BTreeSet::new(),
         }
     }
 
-    pub(super) fn note_refusal(&mut self, change: &RowChange, refusal: &Refusal) -> Result<()> {
+    /// The journal, the rows that stay, and the tables that the receiver is to read again.
+    pub(super) fn finish(self) -> (Journal, Vec<RowId>, BTreeSet<usize>) {
+        (self.journal, self.stayed, self.merger.to_read_again)
+    }
+
+    pub(super) fn note_refusal(&mut self, change: &RowChange, cause: &str) -> Result<()> {
         let held = self.merger.held(&[change], Locking::None)?;
         let held = held.unwrap_or_default().pop().flatten();
         let contested = self.merger.contested(change, held.as_deref());
-        let conflict = contested.refused(&refusal.cause);
+        let conflict = contested.refused(cause);
         self.journal.push_note(&Note::Conflict(conflict))
     }
 
@@ -86,6 +93,12 @@ impl<'a> Receiver<'a> {
             return Ok(Answer::Refused(refusal));
         }
         for (change, decision) in changes.iter().zip(decisions) {
+            if change.is_delete()
+                && decision.write == Merged::Nothing
+                && decision.conflict.is_some()
+            {
+                self.stayed.push(RowId::of(change.table, &change.key));
+            }
             self.accept(change, decision.conflict)?;
         }
         Ok(Answer::Done)

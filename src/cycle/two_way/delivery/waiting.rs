@@ -1,0 +1,93 @@
+//! Sums up the changes that wait after a delivery, and says why each does. Pure.
+//!
+//! Invariant: a refused row is recorded once for each cause, however long it waits.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use super::Terms;
+use crate::checkpoint::sync::{RefusalId, WaitingRows};
+use crate::cycle::two_way::change::RowChange;
+use crate::target::Refusal;
+use crate::target::queue::{Reason, Waiting};
+
+const REMEDY: &str = "correct the row on either side";
+
+/// By table and key. A later round leaves a refused row untried, together with all of its act.
+pub(super) type Refusals = HashMap<(usize, Vec<u8>), Refusal>;
+
+pub(super) struct Tally<'a> {
+    terms: Terms<'a>,
+    /// By table and key.
+    pub(super) rows: HashSet<(usize, Vec<u8>)>,
+    pub(super) by_table: BTreeMap<usize, WaitingRows>,
+    pub(super) refused: BTreeSet<RefusalId>,
+}
+
+impl<'a> Tally<'a> {
+    pub(super) fn new(terms: Terms<'a>) -> Self {
+        Self {
+            terms,
+            rows: HashSet::new(),
+            by_table: BTreeMap::new(),
+            refused: BTreeSet::new(),
+        }
+    }
+
+    /// Returns the cause, if the row is refused and that has not been recorded.
+    pub(super) fn add(
+        &mut self,
+        waiting: &Waiting<RowChange>,
+        refusals: &mut Refusals,
+    ) -> Option<String> {
+        let change = &waiting.item;
+        let row = (change.table, change.key.clone());
+        if let Some(refusal) = waiting.refusal() {
+            refusals.insert(row.clone(), refusal.clone());
+        }
+        let refusal = refusals.get(&row);
+        self.rows.insert(row);
+        let table = &self.terms.plan.tables[change.table];
+        let this = WaitingRows {
+            rows: 0,
+            key: table.show_key(&change.key),
+            cause: self.cause(&waiting.reason, refusal),
+            is_stuck: refusal.is_some(),
+        };
+        let first = self
+            .by_table
+            .entry(change.table)
+            .or_insert_with(|| this.clone());
+        let rows = first.rows + 1;
+        if this.is_stuck && !first.is_stuck {
+            *first = this.clone();
+        }
+        first.rows = rows;
+
+        let recorded = self.terms.recorded;
+        if refusal.is_none() {
+            let ids = RefusalId::all_of(&table.label, &this.key);
+            self.refused.extend(recorded.range(ids));
+            return None;
+        }
+        let id = RefusalId::of(&table.label, &this.key, &this.cause);
+        self.refused.insert(id);
+        (!recorded.contains(&id)).then_some(this.cause)
+    }
+
+    fn cause(&self, reason: &Reason, refusal: Option<&Refusal>) -> String {
+        let side = self.terms.giver.other();
+        match (refusal, reason) {
+            (Some(Refusal { cause, remedy, .. }), _) => {
+                let remedy = remedy.as_deref().unwrap_or(REMEDY);
+                format!("the {side} refuses it: {cause}; {remedy}")
+            }
+            (None, Reason::Blocked) => {
+                format!("it depends on another row that waits for the {side}; settle that one")
+            }
+            (None, _) => format!(
+                "the {side} has it locked, or it is part of a delete that waits; end that \
+                 transaction, or settle the other row"
+            ),
+        }
+    }
+}

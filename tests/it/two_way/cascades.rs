@@ -1,0 +1,107 @@
+//! A delete and its cascade are one act.
+
+use super::Pair;
+use crate::rig::Rig;
+
+on_both!(
+    a_header_that_stays_keeps_all_that_went_with_it,
+    a_header_that_waits_keeps_its_details_waiting,
+    a_cascade_is_not_passed_on_before_its_header_is_missed,
+);
+
+/// Every contact has two visits, each visit a photo, and a call that outlives the contact.
+fn with_details(pair: Pair, contact: &str) -> Pair {
+    for side in [&pair.source, &pair.peer] {
+        side.execute(
+            "CREATE TABLE photo (id int PRIMARY KEY, visit int NOT NULL, size int, changed timestamp(6) NULL,
+                 FOREIGN KEY (visit) REFERENCES visit (id) ON DELETE CASCADE);
+             CREATE TABLE phoned (id int PRIMARY KEY, contact int, changed timestamp(6) NULL,
+                 FOREIGN KEY (contact) REFERENCES contact (id) ON DELETE SET NULL)",
+        );
+    }
+    pair.source.configure(&format!(
+        "table = [{{ name = 'contact', modified = 'changed', {contact} }},
+                  {{ name = 'visit', modified = 'changed' }}, {{ name = 'ph*', modified = 'changed' }}]"
+    ));
+    let contacts = Vec::from_iter((1..=20).map(|id| format!("({id})"))).join(", ");
+    pair.source.execute(&format!(
+        "INSERT INTO contact (id) VALUES {contacts};
+         INSERT INTO visit (id, contact) SELECT 10 * id, id FROM contact UNION SELECT 10 * id + 1, id FROM contact;
+         INSERT INTO photo (id, visit) SELECT id, id FROM visit;
+         INSERT INTO phoned (id, contact) SELECT id, id FROM contact"
+    ));
+    pair.source.run_once();
+    pair
+}
+
+/// The ids of a contact's visits, photos and calls.
+fn details(side: &Rig, contact: usize) -> [Vec<String>; 3] {
+    ["visit", "photo JOIN visit ON visit = visit.id", "phoned"].map(|from| {
+        let table = from.split(' ').next().unwrap();
+        side.column(&format!(
+            "SELECT {table}.id FROM {from} WHERE contact = {contact} ORDER BY 1"
+        ))
+    })
+}
+
+fn a_header_that_stays_keeps_all_that_went_with_it(pair: Pair) {
+    let pair = with_details(pair, "");
+    let sides = [&pair.source, &pair.peer];
+    let mut contact = 0;
+    for [deleter, editor] in [sides, [sides[1], sides[0]]] {
+        for edit in [
+            "UPDATE contact SET phone = 1 WHERE id = #",
+            "UPDATE photo SET size = 1 WHERE id = #1",
+            "INSERT INTO visit (id, contact) VALUES (#2, #)",
+        ] {
+            contact += 1;
+            let other = contact + 10;
+            editor.execute(&edit.replace('#', &contact.to_string()));
+            let expected = details(editor, contact);
+            assert!(expected.iter().all(|ids| !ids.is_empty()));
+            deleter.execute(&format!(
+                "DELETE FROM contact WHERE id IN ({contact}, {other})"
+            ));
+            pair.settles_in(1);
+            for side in sides {
+                assert_eq!(details(side, contact), expected, "{edit}");
+                assert!(details(side, other).iter().all(Vec::is_empty), "{edit}");
+            }
+        }
+    }
+    assert_eq!(pair.source.value("SELECT count(*) FROM contact"), "14");
+    assert_eq!(pair.source.value("SELECT sum(size) FROM photo"), "2");
+    let conflicts = pair.conflict_summaries();
+    assert!(
+        conflicts.contains(&r#"delete {"id":11} peer"#.to_owned()),
+        "{conflicts:?}"
+    );
+}
+
+fn a_header_that_waits_keeps_its_details_waiting(pair: Pair) {
+    let pair = with_details(pair, "");
+    let Pair { source, peer } = &pair;
+    let expected = details(peer, 1);
+    source.execute("DELETE FROM contact WHERE id = 1");
+    let editor = peer.begin("UPDATE contact SET phone = 1 WHERE id = 1");
+    source.run_once();
+    source.run_fails(1, &["contact is stuck"]);
+    editor.commit();
+    pair.settles_in(1);
+    assert_eq!(details(source, 1), expected);
+}
+
+fn a_cascade_is_not_passed_on_before_its_header_is_missed(pair: Pair) {
+    let pair = with_details(pair, "method = 'timestamp', sweep = '24h'");
+    let Pair { source, peer } = &pair;
+    pair.settles_in(1);
+    let expected = [details(peer, 1), details(peer, 2)];
+    for (deleter, editor, contact) in [(source, peer, 1), (peer, source, 2)] {
+        deleter.execute(&format!("DELETE FROM contact WHERE id = {contact}"));
+        editor.execute(&format!(
+            "UPDATE contact SET phone = 1 WHERE id = {contact}"
+        ));
+    }
+    pair.settles_in(1);
+    assert_eq!([details(source, 1), details(source, 2)], expected);
+}

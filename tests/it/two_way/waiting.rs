@@ -1,0 +1,45 @@
+//! People can see what waits and what was lost.
+
+use super::Pair;
+
+on_both!(a_waiting_row_is_shown_until_it_is_settled_or_withdrawn);
+
+fn a_waiting_row_is_shown_until_it_is_settled_or_withdrawn(pair: Pair) {
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    let conflicts = || source.command(&["conflicts"]).succeeds().stdout;
+    assert_eq!(conflicts(), "0 rows waiting\n\n0 edits lost\n");
+
+    source.execute(
+        "INSERT INTO contact (id, email) VALUES (5, 'desk'); INSERT INTO visit VALUES (1, 5, NULL);
+         UPDATE contact SET note = 10 WHERE id = 1",
+    );
+    peer.execute(
+        "INSERT INTO contact (id, email) VALUES (6, 'desk'); UPDATE contact SET note = 20 WHERE id = 1",
+    );
+    let words = ["contact is stuck", "email", "strandline conflicts"];
+    source.run_fails(1, &words);
+    source.command(&["status", "--check"]).fails(1, &words);
+    let shown = conflicts();
+    for part in [
+        "3 rows waiting",
+        r#"{"id":5}  the peer refuses it: "#,
+        r#"{"id":6}  the source refuses it: "#,
+        "correct the row on either side",
+        r#"{"id":1}  it depends on another row"#,
+        "1 edit lost",
+        r#"the source's {"note":10}"#,
+    ] {
+        assert!(shown.contains(part), "{part} is not in {shown}");
+    }
+
+    // The peer then has no change left to deliver.
+    peer.execute("DELETE FROM contact WHERE id = 6");
+    pair.settles_in(1);
+    source.command(&["status", "--check"]).succeeds();
+    let shown = conflicts();
+    assert!(
+        shown.starts_with("0 rows waiting\n\n1 edit lost"),
+        "{shown}"
+    );
+}
