@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::inspector::{Inspection, Inspector, Scope};
-use crate::config::{Config, Direction, Side};
+use crate::config::{Config, Side};
 use crate::cycle::two_way::change::{self, RowChange};
 use crate::cycle::two_way::delivery::Merger;
-use crate::cycle::two_way::ledger::{OpenPartner, on};
+use crate::cycle::two_way::ledger::{OpenPartner, on, open_both};
 use crate::delta::merge::Merged;
 
 use crate::error::{Error, Kind, Result};
@@ -18,6 +18,7 @@ use crate::observe::Observer;
 use crate::plan::Plan;
 use crate::plan::two_way::{self, must_be_alike};
 use crate::source::Source;
+use crate::target::partner::Sides;
 
 const ROWS_A_LOOK: usize = 1000;
 
@@ -137,39 +138,23 @@ impl Writes {
     }
 }
 
-/// The problems and the warnings that only both sides together show.
-pub(super) fn compare(
-    plans: [&Plan; 2],
-    partners: &[OpenPartner; 2],
-) -> Result<(Vec<Error>, Vec<String>)> {
+/// The problems that only both sides together show.
+pub(super) fn compare(plans: [&Plan; 2], openers: &[OpenPartner; 2]) -> Result<Vec<Error>> {
     let differences = two_way::differences(plans[0], plans[1]);
     let mut problems: Vec<_> = differences.iter().map(|it| must_be_alike(it)).collect();
-    let mut counters = Vec::new();
+    let partners = &mut open_both(openers)?;
     for side in Side::BOTH {
-        let review = partners[side as usize]()
-            .and_then(|mut partner| partner.review(&plans[side as usize].tables));
-        let review = review.map_err(|error| on(side, error))?;
+        let grants = partners[side as usize].missing_grants(&plans[side as usize].tables);
         let denied = |grant| {
             Kind::Fatal.error(format!(
                 "permission denied: a two-way connector writes to the {side}; run {grant}"
             ))
         };
-        problems.extend(review.grants.iter().map(denied));
-        counters.push(review.counters);
+        problems.extend(grants.map_err(|error| on(side, error))?.iter().map(denied));
     }
-    let mut warnings = Vec::new();
-    for (index, table) in plans[0].tables.iter().enumerate() {
-        if differences.is_empty()
-            && table.settings().sync.direction == Direction::Both
-            && let (Some(ours), Some(theirs)) = (counters[0][index], counters[1][index])
-            && ours.may_meet(theirs)
-        {
-            warnings.push(format!(
-                "{}: both sides can give out the same key, and two such rows are taken for one; \
-                 let one side count in odd numbers and the other in even ones",
-                table.label
-            ));
-        }
+    match (Sides { plans, partners }).missing() {
+        Ok(missing) => problems.extend(missing.into_iter().map(Error::from)),
+        Err(error) => problems.push(error),
     }
-    Ok((problems, warnings))
+    Ok(problems)
 }

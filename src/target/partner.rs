@@ -4,10 +4,15 @@
 //! Invariant: a partner gives way to the application. It skips rows that are locked, and waits for
 //! no lock for long.
 
+mod keys;
+mod preparation;
+
 use super::{Batch, StoredPosition, TableMapping, Target};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source;
+pub(crate) use keys::{Counter, KeyGenerator};
+pub(crate) use preparation::Sides;
 
 pub(crate) trait Partner: Target {
     /// Opens a transaction that no other instance of this connector overlaps. Subscribers and other
@@ -35,55 +40,24 @@ pub(crate) trait Partner: Target {
     fn read_journal(&mut self, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
     fn clear_journal(&mut self) -> Result<()>;
 
-    /// What `check` reports about this side. Writes nothing.
-    fn review(&mut self, tables: &[Table]) -> Result<Review>;
+    /// Whether a sequence, an identity or `AUTO_INCREMENT` fills a column of the key. The server is
+    /// asked once in a transaction.
+    fn has_generated_key(&mut self, table: &Table) -> Result<bool>;
+    /// By the columns of the key.
+    fn key_generators(&mut self, table: &Table) -> Result<Vec<Option<KeyGenerator>>>;
+    /// The last of the counter's coming numbers that the column already holds.
+    fn furthest_key(&mut self, table: &Table, column: &str, of: Counter) -> Result<Option<i128>>;
+    /// The statements with which an administrator makes the change. It runs none of them.
+    fn recounting(&mut self, table: &Table, recount: &Recount) -> Result<Vec<String>>;
+
+    /// The statements that would grant what is missing to write these tables.
+    fn missing_grants(&mut self, tables: &[Table]) -> Result<Vec<String>>;
 }
 
-#[derive(Default)]
-pub(crate) struct Review {
-    /// The statements that would grant what is missing.
-    pub(crate) grants: Vec<String>,
-    /// By a table's position: what gives out its keys.
-    pub(crate) counters: Vec<Option<Counter>>,
-}
-
-/// A sequence, or `AUTO_INCREMENT`.
-#[derive(Debug, Clone, Copy, serde::Deserialize)]
-pub(crate) struct Counter {
-    /// One of its values, and the distance between them.
-    pub(crate) value: i64,
-    pub(crate) step: i64,
-    pub(crate) least: i64,
-    pub(crate) most: i64,
-}
-
-impl Counter {
-    pub(crate) fn may_meet(self, other: Self) -> bool {
-        let (mut divisor, mut rest) = (self.step.unsigned_abs().max(1), other.step.unsigned_abs());
-        while rest > 0 {
-            (divisor, rest) = (rest, divisor % rest);
-        }
-        self.least <= other.most
-            && other.least <= self.most
-            && self.value.abs_diff(other.value).is_multiple_of(divisor)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn counters_are_apart_by_their_steps_or_their_ranges() {
-        let counter = |value, step, most| Counter {
-            value,
-            step,
-            least: value,
-            most,
-        };
-        assert!(counter(1, 1, 999).may_meet(counter(500, 1, 999)));
-        assert!(counter(1, 4, 999).may_meet(counter(3, 6, 999)));
-        assert!(!counter(1, 2, 999).may_meet(counter(2, 2, 999)));
-        assert!(!counter(1, 1, 499).may_meet(counter(500, 1, 999)));
-    }
+/// How a generator is to count from now on.
+pub(crate) struct Recount<'a> {
+    pub(crate) generator: &'a KeyGenerator,
+    pub(crate) counter: Counter,
+    /// The other side is on the same server.
+    pub(crate) shares_server: bool,
 }

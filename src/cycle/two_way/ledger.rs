@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::sync::SideState;
 use crate::config::Side;
 use crate::error::{Error, Kind, Result};
+use crate::plan::Plan;
+use crate::target::partner::Sides;
 use crate::target::{Partner, StoredPosition};
 
 const FORMAT: i32 = 1;
@@ -51,12 +53,16 @@ impl Ledger {
 
 impl Partners {
     pub(super) fn open(openers: &[OpenPartner; 2]) -> Result<Self> {
-        let [source, peer] =
-            Side::BOTH.map(|side| openers[side as usize]().map_err(|error| on(side, error)));
         Ok(Self {
-            sides: [source?, peer?],
+            sides: open_both(openers)?,
             ledgers: Default::default(),
         })
+    }
+
+    /// Refuses sides that would spoil each other's rows. `plans` are the source's and the peer's.
+    pub(super) fn demand_preparations(&mut self, plans: [&Plan; 2]) -> Result<()> {
+        let partners = &mut self.sides;
+        Sides { plans, partners }.demand_preparations()
     }
 
     /// Opens a side's transaction, and returns its ledger: with an empty token if it has none.
@@ -123,6 +129,12 @@ impl Partners {
         ledger.journal_from = None;
         self.commit(side, Some(ledger))
     }
+}
+
+pub(crate) fn open_both(openers: &[OpenPartner; 2]) -> Result<[Box<dyn Partner>; 2]> {
+    let [source, peer] =
+        Side::BOTH.map(|side| openers[side as usize]().map_err(|error| on(side, error)));
+    Ok([source?, peer?])
 }
 
 pub(crate) fn on(side: Side, error: Error) -> Error {

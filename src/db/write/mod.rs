@@ -46,6 +46,8 @@ pub(crate) struct SqlTarget<D: Executor> {
     published: TableNames,
     /// No table is kept beyond its transaction, or a new trigger or type would escape its proof.
     tables: HashMap<(SchemaId, SchemaId), Matched<D>>,
+    /// What [`crate::target::Partner::has_generated_key`] has found in this transaction.
+    generated_keys: HashMap<TableName, bool>,
     /// The format and the text of the stored position when the transaction began.
     began_at: Option<(i32, String)>,
 }
@@ -60,6 +62,7 @@ impl<D: Executor> SqlTarget<D> {
             purpose: Purpose::Read,
             published: TableNames::new(),
             tables: HashMap::new(),
+            generated_keys: HashMap::new(),
             began_at: None,
         })
     }
@@ -68,6 +71,7 @@ impl<D: Executor> SqlTarget<D> {
         self.purpose = purpose;
         self.published = published.clone();
         self.tables.clear();
+        self.generated_keys.clear();
         self.server.begin(purpose)
     }
 

@@ -6,11 +6,13 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Executor, Matched, OwnTable, Purpose, SqlTarget, TableNames, Write};
+use super::{Executor, Matched, OwnTable, Purpose, SqlTarget, TableNames, TargetType, Write};
+use crate::config::TableName;
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source::{self, Read, Rows};
-use crate::target::{Batch, Partner, Review, StoredPosition, TableMapping};
+use crate::target::partner::{Counter, KeyGenerator, Recount};
+use crate::target::{Batch, Partner, StoredPosition, TableMapping};
 
 /// The form in which [`Partner::current`] gives its rows.
 pub(crate) const WHOLE_ROWS: Read = Read::Images {
@@ -32,8 +34,13 @@ pub(crate) trait TwoWayServer: Executor {
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool>;
     fn would_cascade(&mut self, deletes: &Write<Self::Type>) -> Result<bool>;
-    fn review(&self, tables: &[Table]) -> Result<Review>;
+    fn has_generated_key(&self, table: &Table) -> Result<bool>;
+    fn key_generators(&self, table: &Table) -> Result<Vec<Option<KeyGenerator>>>;
+    fn recounting(&self, table: &Table, recount: &Recount) -> Result<Vec<String>>;
+    fn missing_grants(&self, tables: &[Table]) -> Result<Vec<String>>;
 
+    /// The value of an aggregate of whole numbers over a `FROM` clause.
+    fn number(&self, aggregate: &str, from: &str) -> Result<Option<i128>>;
     /// Runs the statement that `statement` makes of the SQL for these bytes.
     fn run_with_bytes(&self, bytes: &[u8], statement: impl FnOnce(&str) -> String) -> Result<()>;
     /// Visits the values of a query that has one column, of bytes.
@@ -103,7 +110,43 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
         cleared.map_err(|error| error.into_error(journal))
     }
 
-    fn review(&mut self, tables: &[Table]) -> Result<Review> {
-        self.server.review(tables)
+    fn has_generated_key(&mut self, table: &Table) -> Result<bool> {
+        if let Some(&known) = self.generated_keys.get(&table.name) {
+            return Ok(known);
+        }
+        let is_generated = self.server.has_generated_key(table)?;
+        self.generated_keys.insert(table.name.clone(), is_generated);
+        Ok(is_generated)
     }
+
+    fn key_generators(&mut self, table: &Table) -> Result<Vec<Option<KeyGenerator>>> {
+        self.server.key_generators(table)
+    }
+
+    fn furthest_key(&mut self, table: &Table, column: &str, of: Counter) -> Result<Option<i128>> {
+        let TableName { schema, table } = &table.name;
+        let [schema, table, key] = [schema, table, column].map(D::Type::quote);
+        let (Counter { next, step, .. }, [low, high]) = (of, of.to_come());
+        let furthest = if step > 0 { "MAX" } else { "MIN" };
+        let rows = format!(
+            "{schema}.{table} WHERE {key} BETWEEN {low} AND {high}
+             AND MOD(CAST({key} AS DECIMAL(38)) - ({next}), {step}) = 0"
+        );
+        self.server.number(&format!("{furthest}({key})"), &rows)
+    }
+
+    fn recounting(&mut self, table: &Table, recount: &Recount) -> Result<Vec<String>> {
+        self.server.recounting(table, recount)
+    }
+
+    fn missing_grants(&mut self, tables: &[Table]) -> Result<Vec<String>> {
+        self.server.missing_grants(tables)
+    }
+}
+
+/// SQL for the counter's first number that is also beyond `used`. The application may take more
+/// numbers between our advice and its use.
+pub(crate) fn first_number_after(used: &str, Counter { next, step, .. }: Counter) -> String {
+    let steps = format!("FLOOR((CAST({used} AS DECIMAL(38)) - {next}) / {step}) + 1");
+    format!("{next} + {step} * GREATEST(0, {steps})")
 }

@@ -147,9 +147,8 @@ fn check_peer(peer: PeerAccess, plan: &Plan, report: &mut Report) {
         && report.servers.iter().all(|server| server.answers)
     {
         let compared = super::two_way::compare([plan, &own_plan], &peer.partners);
-        let (problems, warnings) = report.or_note(compared).unwrap_or_default();
+        let problems = report.or_note(compared).unwrap_or_default();
         report.add_problems(problems);
-        report.warnings.extend(warnings);
     }
 }
 

@@ -17,9 +17,10 @@ use crate::source::{
     self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, Question, Read, Rows, Snapshot,
     SnapshotInfo, Source, Stamp,
 };
+use crate::target::partner::{Counter, KeyGenerator, Recount};
 use crate::target::{
-    self, Batch, Contents, Partner, Refusal, RefusalKind, Review, RowDigest, StoredPosition,
-    TableMapping, Target, Verdict,
+    self, Batch, Contents, Partner, Refusal, RefusalKind, RowDigest, StoredPosition, TableMapping,
+    Target, Verdict,
 };
 
 #[derive(Clone)]
@@ -370,7 +371,14 @@ impl Partner for Writer {
         self.server.call().map(drop)
     }
 
+    fn has_generated_key(&mut self, _: &Table) -> Result<bool> {
+        Ok(false)
+    }
+
     unasked! {
-        review(&[Table]) -> Review;
+        key_generators(&Table) -> Vec<Option<KeyGenerator>>;
+        furthest_key(&Table, &str, Counter) -> Option<i128>;
+        recounting(&Table, &Recount) -> Vec<String>;
+        missing_grants(&[Table]) -> Vec<String>;
     }
 }

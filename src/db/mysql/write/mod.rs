@@ -1,5 +1,6 @@
 //! MySQL or MariaDB as a target: transactions, named locks, and the switch for foreign keys.
 
+mod key_generators;
 mod partner;
 mod references;
 mod schema;

@@ -1,9 +1,8 @@
 //! MySQL or MariaDB as one side of a two-way connector.
 
-use super::{JOURNAL, MySqlWriter};
-use crate::db::mysql::columns::scope;
+use super::{JOURNAL, MySqlWriter, key_generators};
 use crate::db::mysql::lookout::Lock;
-use crate::db::mysql::quote::{account, bytes_literal, identifier, literal, qualified};
+use crate::db::mysql::quote::{account, bytes_literal, identifier, qualified};
 use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::Connection;
@@ -13,7 +12,8 @@ use crate::db::write::{Matched, OwnTable, TargetServer, TwoWayServer, WHOLE_ROWS
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source;
-use crate::target::{Counter, Review, verdict};
+use crate::target::partner::{KeyGenerator, Recount};
+use crate::target::verdict;
 
 /// The protocol's limit for a value.
 const ANY_SIZE: usize = 1 << 30;
@@ -71,16 +71,27 @@ impl TwoWayServer for MySqlWriter {
         Ok(verdict(acts)?.unwrap_or(false))
     }
 
-    fn review(&self, tables: &[Table]) -> Result<Review> {
+    fn has_generated_key(&self, table: &Table) -> Result<bool> {
+        let columns = key_generators::columns(&self.session, table)?;
+        Ok(columns.iter().any(Option::is_some))
+    }
+
+    fn key_generators(&self, table: &Table) -> Result<Vec<Option<KeyGenerator>>> {
+        key_generators::read(&self.session, table)
+    }
+
+    fn recounting(&self, table: &Table, recount: &Recount) -> Result<Vec<String>> {
+        key_generators::recounting(&self.session, table, recount)
+    }
+
+    fn missing_grants(&self, tables: &[Table]) -> Result<Vec<String>> {
         let user = account(&self.session.row::<String>("SELECT CURRENT_USER()")?);
         let mut grants = Vec::new();
-        let mut counters = Vec::new();
         for table in tables {
             if !may_write(&self.session, table)? {
                 let name = qualified(&table.name);
                 grants.push(format!("GRANT INSERT, UPDATE, DELETE ON {name} TO {user}"));
             }
-            counters.push(counter(&self.session, table)?);
         }
         let database = identifier(&self.session.address.login.database);
         for own in [Self::POSITIONS, Self::JOURNAL] {
@@ -91,7 +102,12 @@ impl TwoWayServer for MySqlWriter {
                 grants.push(format!("{grant} ON {database}.{name} TO {user}"));
             }
         }
-        Ok(Review { grants, counters })
+        Ok(grants)
+    }
+
+    fn number(&self, aggregate: &str, from: &str) -> Result<Option<i128>> {
+        let query = format!("SELECT CONCAT(FLOOR({aggregate})) FROM {from}");
+        Ok(self.session.row(&query)?)
     }
 
     fn run_with_bytes(&self, bytes: &[u8], statement: impl FnOnce(&str) -> String) -> Result<()> {
@@ -113,23 +129,4 @@ fn may_write(session: &Session, table: &Table) -> Result<bool> {
     let update = format!("UPDATE {name} SET {column} = {column}");
     let delete = format!("DELETE FROM {name}");
     Ok(session.may_run(&insert)? && session.may_run(&update)? && session.may_run(&delete)?)
-}
-
-fn counter(session: &Session, table: &Table) -> Result<Option<Counter>> {
-    let [column] = Vec::from_iter(table.key_columns())[..] else {
-        return Ok(None);
-    };
-    let mut counted: Vec<(i64, i64)> = session.rows(&format!(
-        "SELECT @@global.auto_increment_offset, @@global.auto_increment_increment
-         FROM information_schema.COLUMNS
-         WHERE {} AND COLUMN_NAME = {} AND EXTRA LIKE '%auto_increment%'",
-        scope(&table.name.schema, Some(&table.name.table)),
-        literal(&column.name)
-    ))?;
-    Ok(counted.pop().map(|(value, step)| Counter {
-        value,
-        step,
-        least: 1,
-        most: i64::MAX,
-    }))
 }

@@ -8,6 +8,7 @@ mod cascade;
 mod digest;
 mod fit;
 mod incoming;
+mod key_generators;
 mod keys;
 mod load;
 mod partner;

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 use tokio_postgres::types::Type;
 
-use super::PostgresWriter;
 use super::incoming::TextArrays;
 use super::relation::{Action, TargetAttribute};
 use super::table::{PgColumn, PgTable};
+use super::{PostgresWriter, key_generators};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::{image, list};
 use crate::db::postgres::values::row::RowDecoder;
@@ -16,7 +16,8 @@ use crate::db::write::{OwnTable, TwoWayServer, WHOLE_ROWS, Write};
 use crate::error::{Kind, Result};
 use crate::plan::Table;
 use crate::source;
-use crate::target::{EventRow, Review};
+use crate::target::EventRow;
+use crate::target::partner::{KeyGenerator, Recount};
 
 const MAY_WRITE: &str = "
     has_table_privilege($1, 'INSERT') AND has_table_privilege($1, 'UPDATE')
@@ -29,11 +30,6 @@ const GRANT_FOR_OWN_TABLES: &str = "
         WHEN NOT (has_schema_privilege('strandline', 'USAGE')
                   AND has_schema_privilege('strandline', 'CREATE'))
             THEN format('GRANT USAGE, CREATE ON SCHEMA strandline TO %I', current_user) END)::text";
-const COUNTER: &str = "
-    SELECT json_build_object('value', coalesce(last_value, start_value), 'step', increment_by,
-                             'least', min_value, 'most', max_value)::text
-    FROM pg_sequences
-    WHERE format('%I.%I', schemaname, sequencename) = pg_get_serial_sequence($1, $2)";
 
 /// A `FROM` clause for the stored rows `t` that have these rows' keys, and its parameters.
 fn stored_rows(table: &PgTable, rows: &[EventRow]) -> Result<(String, TextArrays)> {
@@ -105,23 +101,36 @@ impl TwoWayServer for PostgresWriter {
         Ok(false)
     }
 
-    fn review(&self, tables: &[Table]) -> Result<Review> {
+    fn has_generated_key(&self, table: &Table) -> Result<bool> {
+        let sequences = key_generators::sequences(&self.session, table)?;
+        Ok(sequences.iter().any(Option::is_some))
+    }
+
+    fn key_generators(&self, table: &Table) -> Result<Vec<Option<KeyGenerator>>> {
+        key_generators::read(&self.session, table)
+    }
+
+    fn recounting(&self, _: &Table, recount: &Recount) -> Result<Vec<String>> {
+        Ok(key_generators::recounting(recount))
+    }
+
+    fn missing_grants(&self, tables: &[Table]) -> Result<Vec<String>> {
         let session = &self.session;
         let role: String = session.json("SELECT to_json(current_user)::text", &[])?;
         let role = identifier(&role);
         let mut grants = Vec::from_iter(session.json::<Option<String>>(GRANT_FOR_OWN_TABLES, &[])?);
-        let mut counters = Vec::new();
         for table in tables {
             let name = table.name.sql();
             if !session.holds(MAY_WRITE, &[(&name, Type::TEXT)])? {
                 grants.push(format!("GRANT INSERT, UPDATE, DELETE ON {name} TO {role}"));
             }
-            counters.push(match Vec::from_iter(table.key_columns())[..] {
-                [key] => session.json(COUNTER, &[(&name, Type::TEXT), (&key.name, Type::TEXT)])?,
-                _ => None,
-            });
         }
-        Ok(Review { grants, counters })
+        Ok(grants)
+    }
+
+    fn number(&self, aggregate: &str, from: &str) -> Result<Option<i128>> {
+        let query = format!("SELECT {aggregate}::numeric(38)::text FROM {from}");
+        self.session.json(&query, &[])
     }
 
     fn run_with_bytes(&self, bytes: &[u8], statement: impl FnOnce(&str) -> String) -> Result<()> {

@@ -15,26 +15,33 @@ use crate::target::TableMapping;
 /// calls.
 const SEQUENCES: &str = "
     SELECT coalesce(json_agg(json_build_object(
-        'column', attname, 'name', seqrelid::regclass::text, 'rises', seqincrement > 0,
+        'column', attname, 'rises', seqincrement > 0, 'is_in_default', is_in_default,
+        'name', seqrelid::regclass::text,
         'is_number', (SELECT typcategory = 'N' FROM pg_type WHERE oid = atttypid))), '[]')::text
     FROM pg_attribute, LATERAL (
-        SELECT objid FROM pg_depend
+        SELECT objid, false FROM pg_depend
         WHERE (classid, refclassid, refobjid, refobjsubid)
             = ('pg_class'::regclass, 'pg_class'::regclass, attrelid, attnum)
         UNION
-        SELECT refobjid FROM pg_attrdef d
+        SELECT refobjid, true FROM pg_attrdef d
         JOIN pg_depend ON (classid, objid) = ('pg_attrdef'::regclass, d.oid)
-        WHERE (adrelid, adnum, refclassid) = (attrelid, attnum, 'pg_class'::regclass)) used (id)
+        WHERE (adrelid, adnum, refclassid) = (attrelid, attnum, 'pg_class'::regclass))
+        used (id, is_in_default)
     JOIN pg_sequence ON seqrelid = id
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
 
-#[derive(Deserialize)]
-struct Sequence {
-    column: String,
+#[derive(Clone, Deserialize)]
+pub(super) struct Sequence {
+    pub(super) column: String,
     /// The name as SQL writes it.
-    name: String,
+    pub(super) name: String,
     rises: bool,
-    is_number: bool,
+    pub(super) is_number: bool,
+    pub(super) is_in_default: bool,
+}
+
+pub(super) fn of_table(session: &WriteSession, table: &TableName) -> Result<Vec<Sequence>> {
+    session.json(SEQUENCES, &[(&table.sql(), Type::TEXT)])
 }
 
 pub(super) fn move_past_values(
@@ -42,8 +49,7 @@ pub(super) fn move_past_values(
     table: &TableName,
     mapping: &TableMapping,
 ) -> Result<()> {
-    let sequences: Vec<Sequence> = session.json(SEQUENCES, &[(&table.sql(), Type::TEXT)])?;
-    for sequence in sequences {
+    for sequence in of_table(session, table)? {
         let Sequence { column, name, .. } = &sequence;
         if mapping.row.position(column).is_none() {
             continue;
