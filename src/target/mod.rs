@@ -18,7 +18,7 @@ use crate::error::{Error, Kind, Result};
 use crate::event::envelope::Op;
 use crate::source::Stamp;
 pub(crate) use mapping::{TableMapping, show_key};
-pub(crate) use partner::{Counter, Partner, Review};
+pub(crate) use partner::Partner;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {

@@ -92,8 +92,9 @@ impl Peer {
             let Some((mut cycle, ())) = recovered else {
                 return Ok(None);
             };
-            self.plan_now(&cycle)?;
-            let partners = meeting::meet(&mut cycle, source.database.as_mut(), &self.openers)?;
+            let peers_plan = self.plan_now(&cycle)?;
+            let mut partners = meeting::meet(&mut cycle, source.database.as_mut(), &self.openers)?;
+            partners.demand_preparations([&cycle.plan, &peers_plan])?;
             self.partners = Some(partners);
         }
         let Some((mut cycle, read)) = read_source(leadership, source, holds)? else {

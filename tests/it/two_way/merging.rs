@@ -214,6 +214,8 @@ fn rows_at_the_same_place_of_two_partitions_are_told_apart() {
         peer.owner_url()
     ));
     source.configure("table = [{ name = 'bin', ignore = ['total'] }]");
+    source.execute("ALTER TABLE bin ALTER id SET MAXVALUE 999");
+    peer.execute("ALTER TABLE bin ALTER id RESTART WITH 1000");
     source.execute("INSERT INTO bin (a, b) VALUES (1, 1), (2, 2)");
     source.run_once();
     source.execute("UPDATE bin SET a = 10 WHERE id = 1");
