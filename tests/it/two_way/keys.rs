@@ -47,7 +47,7 @@ pub(super) fn generate_keys(side: &Rig) {
     });
 }
 
-fn has_sequences(side: &Rig) -> bool {
+pub(super) fn has_sequences(side: &Rig) -> bool {
     side.is_postgres() || crate::rig::mysql::is_mariadb()
 }
 

@@ -39,7 +39,8 @@ fn columns_merge_and_the_rule_decides_the_rest(pair: Pair) {
     };
     assert_eq!(["base", "source", "peer"].map(note), [-1, 10, 20]);
 
-    source.configure("peer.conflict = 'peer'");
+    source.configure("peer.conflict = 'source'");
+    pair.set_tables("additive = ['stock'], conflict = 'peer'", "every = '0s'");
     peer.execute("UPDATE contact SET note = 40 WHERE id = 3");
     source.execute("UPDATE contact SET note = 50 WHERE id = 3");
     let label = if source.is_postgres() {

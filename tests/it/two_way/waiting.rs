@@ -1,8 +1,11 @@
 //! People can see what waits and what was lost.
 
-use super::Pair;
+use super::{Pair, keys};
 
-on_both!(a_waiting_row_is_shown_until_it_is_settled_or_withdrawn);
+on_both!(
+    a_waiting_row_is_shown_until_it_is_settled_or_withdrawn,
+    two_new_rows_with_one_generated_key_wait_with_their_details,
+);
 
 fn a_waiting_row_is_shown_until_it_is_settled_or_withdrawn(pair: Pair) {
     let pair = pair.loaded();
@@ -42,4 +45,35 @@ fn a_waiting_row_is_shown_until_it_is_settled_or_withdrawn(pair: Pair) {
         shown.starts_with("0 rows waiting\n\n1 edit lost"),
         "{shown}"
     );
+}
+
+fn two_new_rows_with_one_generated_key_wait_with_their_details(pair: Pair) {
+    let Pair { source, peer } = &pair;
+    [source, peer].into_iter().for_each(keys::generate_keys);
+    keys::obey(&pair, &source.command(&["check"]).fails(2, &[]).stdout);
+    if !keys::has_sequences(source) {
+        // Two databases of one MySQL server cannot count apart.
+        source.run_fails(2, &["move one of the two databases"]);
+        return;
+    }
+    let process = source.run_once_until("after-snapshot");
+    for (side, note) in [(source, 1), (peer, 2)] {
+        side.execute(&format!(
+            "INSERT INTO contact (id, note) VALUES (-5, {note}); INSERT INTO visit VALUES (-{note}, -5, NULL)"
+        ));
+    }
+    let before = pair.rows();
+    process
+        .finish_from("after-snapshot")
+        .fails(1, &["the same generated key"]);
+    source.run_fails(1, &["the same generated key"]);
+    assert_eq!(pair.rows(), before);
+
+    peer.execute(
+        "INSERT INTO contact (id, note) VALUES (-6, 2); UPDATE visit SET contact = -6;
+         DELETE FROM contact WHERE id = -5",
+    );
+    pair.settles_in(1);
+    let owners = "SELECT concat(v.id, ' ', note) FROM visit v JOIN contact c ON c.id = contact ORDER BY note";
+    assert_eq!(source.column(owners), ["-1 1", "-2 2"]);
 }

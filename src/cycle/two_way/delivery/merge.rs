@@ -104,10 +104,31 @@ impl<'a> Merger<'a> {
                 Err(answer) => return Ok(Err(answer)),
             }
         }
-        let held = self.held(changes, locking)?;
-        let merge =
-            |((change, spared), held): ((&&RowChange, _), _)| self.merge(change, spared, held);
-        Ok(held.and_then(|held| changes.iter().zip(spared).zip(held).map(merge).collect()))
+        let held = match self.held(changes, locking)? {
+            Ok(held) => held,
+            Err(answer) => return Ok(Err(answer)),
+        };
+        let mut decisions = Vec::new();
+        for ((change, spared), held) in changes.iter().zip(spared).zip(held) {
+            match self.merge(change, spared, held) {
+                Ok(decision) if self.joins_two_rows(change, &decision)? => {
+                    return Ok(Err(Answer::Refused(shared_number())));
+                }
+                Ok(decision) => decisions.push(decision),
+                Err(answer) => return Ok(Err(answer)),
+            }
+        }
+        Ok(Ok(decisions))
+    }
+
+    /// Two new rows that differ and have one generated number are two rows.
+    fn joins_two_rows(&mut self, change: &RowChange, decision: &Decision) -> Result<bool> {
+        let table = &self.plan.tables[change.table];
+        let are_both_new =
+            change.before.is_none() && !change.is_delete() && decision.conflict.is_some();
+        Ok(are_both_new
+            && self.rule(table).conflict.is_some()
+            && self.partner.has_generated_key(table)?)
     }
 
     /// `Some` if the change is part of a delete that has lost, with the fields that it cleared.
@@ -235,13 +256,14 @@ impl<'a> Merger<'a> {
         let layout = &table.output.value.layout;
         let settings = table.settings();
         let additive = settings.sync.additive.iter();
+        let conflict = self.conflict.filter(|_| is_two_way(table));
         Rule {
             layout,
             ignored: &table.row.ignored,
             modified: settings.modified().and_then(|it| layout.position(it)),
             additive: additive.filter_map(|it| layout.position(it)).collect(),
             giver: self.giver,
-            conflict: self.conflict.filter(|_| is_two_way(table)),
+            conflict: conflict.map(|common| settings.sync.conflict.unwrap_or(common)),
         }
     }
 }
@@ -258,6 +280,13 @@ pub(super) fn two_way_references(plan: &Plan) -> impl Iterator<Item = &Reference
             .iter()
             .all(|end| is_two_way(&plan.tables[end.table]))
     })
+}
+
+fn shared_number() -> Refusal {
+    Refusal::because("it has another new row with the same generated key").with_remedy(
+        "give one of the two another key, or make them equal if they are one row, and see \
+         `strandline check`",
+    )
 }
 
 fn refuse(cause: &str) -> Answer {
