@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use super::Terms;
 use crate::checkpoint::sync::{RefusalId, WaitingRows};
 use crate::cycle::two_way::change::RowChange;
-use crate::target::Refusal;
 use crate::target::queue::{Reason, Waiting};
+use crate::target::{Refusal, RefusalKind};
 
 const REMEDY: &str = "correct the row on either side";
 
@@ -77,9 +77,13 @@ impl<'a> Tally<'a> {
     fn cause(&self, reason: &Reason, refusal: Option<&Refusal>) -> String {
         let side = self.terms.giver.other();
         match (refusal, reason) {
-            (Some(Refusal { cause, remedy, .. }), _) => {
-                let remedy = remedy.as_deref().unwrap_or(REMEDY);
-                format!("the {side} refuses it: {cause}; {remedy}")
+            (Some(refusal), _) => {
+                let remedy = match (&refusal.remedy, refusal.kind) {
+                    (None, _) => REMEDY.to_owned(),
+                    (Some(remedy), RefusalKind::Permanent) => remedy.clone(),
+                    (Some(remedy), _) => format!("{REMEDY} ({remedy})"),
+                };
+                format!("the {side} refuses it: {}; {remedy}", refusal.cause)
             }
             (None, Reason::Blocked) => {
                 format!("it depends on another row that waits for the {side}; settle that one")
