@@ -86,8 +86,8 @@ pub(crate) trait Target {
     /// Commits, and stores the position in the same transaction, if one is given.
     fn commit(&mut self, position: Option<&StoredPosition>) -> Result<Verdict>;
     /// Creates the table, or adds the columns that it lacks. If the mapping is the table's latest,
-    /// the columns that `apply` created also take the mapping's types. Every write does all that
-    /// too.
+    /// the columns that `apply` created also take the mapping's types, and go if it lacks them.
+    /// Every write does all that too, but drops no column.
     fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()>;
     fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool>;
     /// Adds rows by the fastest way. `false` if that way does not serve; [`Self::write`] then takes
@@ -105,6 +105,8 @@ pub(crate) trait Target {
     fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>>;
     /// Whether a subscriber is in the middle of a cycle.
     fn is_being_written(&mut self) -> Result<bool>;
+    /// Says which of the table's columns nothing fills, if there are any.
+    fn unfilled_note(&mut self, mapping: &TableMapping) -> Result<Option<String>>;
     /// Visits the rows that the table has; none if it does not exist.
     fn digest_stored(
         &mut self,

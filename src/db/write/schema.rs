@@ -1,13 +1,13 @@
 //! Finds a target's table, creates it, or brings its columns up to date.
 //!
-//! Invariant: no column is dropped, and only a column that carries our comment changes its type.
-//! The comment lives and dies with its column, also through a dump.
+//! Invariant: only a column that carries our comment is dropped or changes its type, and two-way
+//! sync runs no DDL. The comment lives and dies with its column, also through a dump.
 
 use std::collections::BTreeSet;
 
 use super::{
-    StoredColumn, StoredTable, TargetTable, TargetType, VERSION_COLUMNS, column_name,
-    is_same_column,
+    StoredColumn, StoredTable, TargetTable, TargetType, VERSION_COLUMNS, check_no_rival,
+    column_name, is_same_column, match_columns, match_table,
 };
 use crate::config::{TableName, ident};
 use crate::error::{Kind, Result};
@@ -18,7 +18,7 @@ use crate::target::TableMapping;
 /// The comments on what `apply` has created. Targets hold them, so they are a format. A column's
 /// comment goes on with the type that the column was last fitted to.
 pub(crate) const OUR_TABLE: &str = "created by strandline apply";
-const OUR_COLUMN: &str = "created by strandline apply, for ";
+pub(super) const OUR_COLUMN: &str = "created by strandline apply, for ";
 
 /// A column as it should be.
 pub(crate) struct WantedColumn {
@@ -52,6 +52,10 @@ pub(crate) trait TargetSchema {
         Ok(())
     }
     fn describe(&self, name: &TableName) -> Result<Option<StoredTable<Self::Type>>>;
+    /// The tables whose names differ from this one by letter case, but for those that we created.
+    fn namesakes(&self, _name: &TableName) -> Result<Vec<TableName>> {
+        Ok(Vec::new())
+    }
     /// Adds to a matched table what only this database knows, or refuses the table.
     fn complete(&self, _: &mut TargetTable<Self::Type>, _: &TableNames) -> Result<()> {
         Ok(())
@@ -68,6 +72,10 @@ pub(crate) trait TargetSchema {
     /// `body` has the columns and the primary key.
     fn create(&self, wanted: &WantedTable, body: &str, columns: &[WantedColumn]) -> Result<()>;
     fn alter(&self, wanted: &WantedTable, alteration: &Alteration<Self::Type>) -> Result<()>;
+    /// Says whether it dropped them.
+    fn drop_columns(&self, _table: &TableName, _columns: &[&str]) -> Result<bool> {
+        Ok(false)
+    }
     /// Gives a table that we created its mapping's key, if it can. Says whether it altered it.
     fn follow_key(&self, _: &TargetTable<Self::Type>, _at: Stamp) -> Result<bool> {
         Ok(false)
@@ -82,15 +90,55 @@ pub(crate) struct WantedTable<'a> {
 }
 
 impl WantedTable<'_> {
+    /// Gives the table that takes the rows, if there is one, and takes its name.
+    pub(super) fn find<S: TargetSchema>(
+        &mut self,
+        schema: &S,
+        published: &TableNames,
+    ) -> Result<Option<StoredTable<S::Type>>> {
+        let mut stored = schema.describe(&self.name)?;
+        if stored.is_none() && !self.mapping.is_read_back {
+            let candidates = schema.namesakes(&self.name)?;
+            if let Some(name) = match_table::<S::Type>(self, candidates, published)? {
+                stored = schema.describe(&name)?;
+            }
+        }
+        if let Some(StoredTable { name, .. }) = &stored {
+            check_no_rival(self, name, published)?;
+            self.name = name.clone();
+        }
+        Ok(stored)
+    }
+
+    /// [`Self::find`], and the table's definition stays as it is until the commit.
+    fn find_and_hold<S: TargetSchema>(
+        &mut self,
+        schema: &S,
+        published: &TableNames,
+    ) -> Result<Option<StoredTable<S::Type>>> {
+        let held = self.name.clone();
+        schema.hold(&held)?;
+        let stored = self.find(schema, published)?;
+        if self.name == held {
+            return Ok(stored);
+        }
+        schema.hold(&self.name)?;
+        schema.describe(&self.name)
+    }
+
     /// Gives the table once it is as wanted. Only its latest mapping may change a column's type.
     pub(super) fn define<S: TargetSchema>(
-        &self,
+        mut self,
         schema: &S,
+        published: &TableNames,
         is_latest: bool,
         on_altered: impl FnOnce(&TableName),
     ) -> Result<StoredTable<S::Type>> {
-        schema.hold(&self.name)?;
-        if let Some(stored) = schema.describe(&self.name)? {
+        let stored = self.find_and_hold(schema, published)?;
+        if self.mapping.is_read_back {
+            return self.require(stored);
+        }
+        if let Some(stored) = stored {
             let mut alteration = self.plan(schema, Some(&stored))?;
             if !is_latest {
                 alteration.retyped.clear();
@@ -98,13 +146,43 @@ impl WantedTable<'_> {
             if alteration.added.is_empty() && alteration.retyped.is_empty() {
                 return Ok(stored);
             }
-            schema.alter(self, &alteration)?;
+            schema.alter(&self, &alteration)?;
+            self.log_new_names::<S::Type>(&alteration.added);
             on_altered(&stored.name);
         } else {
             self.create(schema)?;
         }
         let dropped = || Kind::Conflict.error("the table was dropped meanwhile");
         schema.describe(&self.name)?.ok_or_else(dropped)
+    }
+
+    /// The table as it is, unless a migration has overtaken the mapping.
+    fn require<T: TargetType>(&self, stored: Option<StoredTable<T>>) -> Result<StoredTable<T>> {
+        let gone =
+            |what: &str| Kind::Conflict.error(format!("{what} was dropped or renamed meanwhile"));
+        let stored = stored.ok_or_else(|| gone("the table"))?;
+        let places = match_columns(Some(&stored), self.mapping, self.history)?;
+        match places.iter().position(Option::is_none) {
+            Some(place) => {
+                let name = ident(&self.mapping.row.fields[place].column);
+                Err(gone(&format!("column {name}")))
+            }
+            None => Ok(stored),
+        }
+    }
+
+    /// Names the new columns that could not have the names of their fields.
+    fn log_new_names<T: TargetType>(&self, added: &[WantedColumn]) {
+        for field in &self.mapping.row.fields {
+            let name = column_name::<T>(field, self.history);
+            if name != field.column && added.iter().any(|column| column.name == name) {
+                let [old, new] = [&field.column, &name].map(|name| ident(name));
+                tracing::warn!(
+                    "{} cannot have a column {old}, so it is named {new}",
+                    self.name
+                );
+            }
+        }
     }
 
     /// A table that does not exist lacks every column.
@@ -117,14 +195,16 @@ impl WantedTable<'_> {
         let find = |name: &str| stored?.column(name);
         let mut added = Vec::new();
         let mut retyped = Vec::new();
-        for field in &mapping.row.fields {
-            let name = column_name(field, self.history);
+        let places = match_columns(stored, mapping, self.history)?;
+        for (field, place) in mapping.row.fields.iter().zip(places) {
+            let present = stored.zip(place).map(|(table, it)| &table.columns[it]);
             let comment = format!("{OUR_COLUMN}{}", S::fitted_type(field, mapping));
             let is_outdated = |it: &String| it.starts_with(OUR_COLUMN) && *it != comment;
-            let present = find(&name);
             if present.is_some_and(|it| !it.comment.as_ref().is_some_and(is_outdated)) {
                 continue;
             }
+            let new_name = || column_name::<S::Type>(field, self.history);
+            let name = present.map_or_else(new_name, |column| column.name.clone());
             let declared = schema.declared_type(field, mapping)?;
             let mut definition = define_column(&name, &declared, !field.nullable);
             definition.comment = Some(comment);
@@ -167,8 +247,43 @@ impl WantedTable<'_> {
         }
         schema.create(self, &parts.join(", "), &columns)?;
         tracing::info!("created {}", self.name);
+        self.log_new_names::<S::Type>(&columns);
         Ok(())
     }
+}
+
+/// Drops the columns that we created and that the table's latest mapping lacks, and warns of those
+/// that stay. `is_shared` says whether another connector writes the database, and so may fill them.
+pub(super) fn drop_unfilled<S: TargetSchema>(
+    schema: &S,
+    mut table: TargetTable<S::Type>,
+    is_shared: impl FnOnce() -> Result<bool>,
+) -> Result<()> {
+    // A history keeps its past. A required column is of an old key that could not be changed.
+    let history = table.history;
+    let goes = |it: &StoredColumn<S::Type>| it.is_ours() && !it.is_required && !history;
+    let going = table.unfilled.iter().filter(|column| goes(column));
+    let names = Vec::from_iter(going.map(|column| column.name.as_str()));
+    if !names.is_empty() && !is_shared()? {
+        let shown = Vec::from_iter(names.iter().map(|name| ident(name))).join(", ");
+        let about = format!(
+            "{} must lose {shown}, which the source no longer publishes \
+             (to keep a column, remove its comment)",
+            table.name
+        );
+        let dropped = schema.drop_columns(&table.name, &names);
+        if dropped.map_err(|error| error.about(about))? {
+            tracing::info!(
+                "dropped {shown} of {}, which the source no longer publishes",
+                table.name
+            );
+            table.unfilled.retain(|column| !goes(column));
+        }
+    }
+    if let Some(note) = table.unfilled_note() {
+        tracing::warn!("{note}");
+    }
+    Ok(())
 }
 
 fn define_column(name: &str, declared: &str, is_required: bool) -> WantedColumn {
@@ -180,9 +295,9 @@ fn define_column(name: &str, declared: &str, is_required: bool) -> WantedColumn 
     }
 }
 
-/// The key's columns, as a list in SQL.
+/// The key's columns in a new table, as a list in SQL.
 pub(crate) fn key_columns<T: TargetType>(mapping: &TableMapping, history: bool) -> String {
-    let quoted = |field| T::quote(&column_name(field, history));
+    let quoted = |field| T::quote(&column_name::<T>(field, history));
     Vec::from_iter(mapping.key.fields.iter().map(quoted)).join(", ")
 }
 

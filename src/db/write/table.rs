@@ -1,16 +1,19 @@
 //! A target's table, matched with the fields of its events. Pure.
 //!
-//! Invariant: [`column_name`] alone says which column takes a field, for DDL, writes and `verify`.
+//! Invariant: [`match_columns`] alone says which column takes a field, for DDL, writes and
+//! `verify`.
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
+use super::{OUR_COLUMN, is_bookkeeping, is_same_column, match_columns};
 use crate::config::{TableName, ident};
 use crate::db::text::TextFormat;
 use crate::error::{Kind, Result};
-use crate::event::layout::Field;
 use crate::target::{Refusal, RowDigest, TableMapping};
 
 pub(crate) const VERSION_COLUMNS: [&str; 3] = ["valid_from", "valid_to", "is_current"];
+/// The primary key that a table without a key gets, on a server that demands one.
+pub(crate) const ROW_NUMBER: &str = "strandline_row";
 /// The hash of a NULL.
 pub(crate) const NULL: u64 = 0;
 
@@ -20,7 +23,13 @@ pub(crate) trait TargetType: Clone {
     type Relation;
     /// Whether names of columns that differ only in letter case are one name.
     const FOLDS_CASE: bool;
+    /// The names that the server keeps for columns of its own.
+    const SYSTEM_COLUMNS: &'static [&'static str] = &[];
 
+    /// Whether a table or a column can have this name.
+    fn allows_name(_name: &str) -> bool {
+        true
+    }
     fn quote(name: &str) -> String;
     fn declared(&self) -> &str;
     /// How a column of this type can mark a deleted row.
@@ -80,8 +89,8 @@ pub(crate) struct TargetTable<T: TargetType> {
     pub(crate) mark: Option<(String, Marking)>,
     pub(crate) is_keyless: bool,
     pub(crate) mapping: TableMapping,
-    /// The table has columns that neither an event nor we fill.
-    has_columns_of_its_own: bool,
+    /// The columns that neither an event, nor we, nor an expression fills.
+    pub(super) unfilled: Vec<StoredColumn<T>>,
     /// Why no row can be written exactly, if none can.
     pub(crate) unfit: Option<Refusal>,
 }
@@ -96,17 +105,18 @@ pub(crate) struct TargetColumn<T> {
     pub(crate) is_key: bool,
     /// The column tells rows apart: it is in the key, or there is no key.
     pub(crate) identifies: bool,
+    /// The column is in the key, and may hold values equal that the source tells apart. So a row is
+    /// found by the very text of its value.
+    pub(crate) is_loose_key: bool,
 }
 
-/// The column that takes a field. A history's own columns keep their names.
-pub(crate) fn column_name(field: &Field, history: bool) -> String {
-    let is_taken = history && VERSION_COLUMNS.contains(&field.column.as_str());
-    let prefix = if is_taken { "source_" } else { "" };
-    format!("{prefix}{}", field.column)
-}
-
-pub(super) fn is_same_column<T: TargetType>(first: &str, second: &str) -> bool {
-    first == second || (T::FOLDS_CASE && first.to_lowercase() == second.to_lowercase())
+impl<T> StoredColumn<T> {
+    /// `apply` has created the column, or has been handed it.
+    pub(super) fn is_ours(&self) -> bool {
+        self.comment
+            .as_ref()
+            .is_some_and(|it| it.starts_with(OUR_COLUMN))
+    }
 }
 
 /// The exact name comes first, since a server may or may not tell letter cases apart.
@@ -150,9 +160,10 @@ impl<T: TargetType> TargetTable<T> {
         history: bool,
     ) -> Result<Self> {
         let is_keyless = mapping.is_keyless();
+        let places = match_columns(Some(&stored), mapping, history)?;
         let mut columns = Vec::new();
         for (place, field) in mapping.row.fields.iter().enumerate() {
-            let Some(column) = stored.column(&column_name(field, history)) else {
+            let Some(column) = places[place].map(|it| &stored.columns[it]) else {
                 continue;
             };
             columns.push(TargetColumn {
@@ -163,6 +174,7 @@ impl<T: TargetType> TargetTable<T> {
                 format: TextFormat::of(field),
                 is_key: !field.nullable,
                 identifies: !field.nullable || (is_keyless && column.filling != Filling::Generated),
+                is_loose_key: false,
             });
         }
 
@@ -171,13 +183,18 @@ impl<T: TargetType> TargetTable<T> {
             None => None,
         };
 
-        let ours = usize::from(mark.is_some()) + if history { VERSION_COLUMNS.len() } else { 0 };
-        let filled = columns.iter().filter(|column| !column.is_generated());
-        let fillings = stored.columns.iter().map(|column| column.filling);
-        let writable = fillings.filter(|filling| *filling != Filling::Generated);
+        let mut unfilled = Vec::new();
+        for (place, column) in stored.columns.into_iter().enumerate() {
+            let is_filled = column.filling == Filling::Generated
+                || places.contains(&Some(place))
+                || is_bookkeeping::<T>(&column.name, mapping, history);
+            if !is_filled {
+                unfilled.push(column);
+            }
+        }
         let TableName { schema, table } = &stored.name;
         Ok(Self {
-            has_columns_of_its_own: writable.count() > filled.count() + ours,
+            unfilled,
             sql: format!("{}.{}", T::quote(schema), T::quote(table)),
             name: stored.name,
             relation: stored.relation,
@@ -217,7 +234,27 @@ impl<T: TargetType> TargetTable<T> {
 
     /// Whether a row can be deleted and inserted again without losing anything.
     pub(crate) fn may_reinsert(&self) -> bool {
-        !self.has_columns_of_its_own && !self.history
+        self.unfilled.is_empty() && !self.history
+    }
+
+    /// Says which columns nothing fills, if there are any. Those of a history's past go unsaid.
+    pub(super) fn unfilled_note(&self) -> Option<String> {
+        let is_news = |column: &&StoredColumn<T>| {
+            let is_past = self.history && column.is_ours();
+            column.filling == Filling::Written && column.name != ROW_NUMBER && !is_past
+        };
+        let names = self.unfilled.iter().filter(is_news);
+        let names = Vec::from_iter(names.map(|column| ident(&column.name)));
+        let noun = match names.len() {
+            0 => return None,
+            1 => "column",
+            _ => "columns",
+        };
+        Some(format!(
+            "nothing fills {noun} {} of {}: old values stay there until you clear or drop them",
+            names.join(", "),
+            self.name
+        ))
     }
 
     /// A condition: the row is no earlier version. Every server reads `'1'` as true.

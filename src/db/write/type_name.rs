@@ -14,6 +14,7 @@ pub(crate) enum TypeName {
     },
     Money,
     Json,
+    Text,
     /// `char(n)` without its length.
     PaddedText,
     Uuid,
@@ -45,6 +46,7 @@ impl TypeName {
             },
             "money" => Self::Money,
             "json" => Self::Json,
+            "text" | "varchar" | "character" | "citext" => Self::Text,
             "bpchar" => Self::PaddedText,
             "uuid" => Self::Uuid,
             "date" => Self::Date,

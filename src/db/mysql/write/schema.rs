@@ -11,8 +11,8 @@ use crate::db::mysql::values::types::{Family, MARIADB_EXACT, MYSQL_EXACT, MyType
 use crate::db::rowwise::Connection;
 use crate::db::text::TextFormat;
 use crate::db::write::{
-    Alteration, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames, TargetSchema, TypeName,
-    WantedColumn, WantedTable, key_part_bytes,
+    Alteration, Filling, OUR_TABLE, ROW_NUMBER, StoredColumn, StoredTable, TableNames,
+    TargetSchema, TargetTable, TypeName, WantedColumn, WantedTable, is_alike, key_part_bytes,
 };
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};
@@ -22,9 +22,7 @@ use crate::target::TableMapping;
 const KEY_BYTES: usize = 2800;
 /// The errors of `sql_require_primary_key`, and of MariaDB's `innodb_force_primary_key`.
 const NEEDS_PRIMARY_KEY: [u32; 2] = [3750, 1173];
-/// The primary key that such a server gets for a table without a key.
-const ROW_NUMBER: &str =
-    "strandline_row BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
+const ROW_NUMBER_TYPE: &str = "BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
 
 pub(super) struct MySqlSchema<'a> {
     pub(super) writer: &'a MySqlWriter,
@@ -81,6 +79,30 @@ impl TargetSchema for MySqlSchema<'_> {
         }))
     }
 
+    fn namesakes(&self, name: &TableName) -> Result<Vec<TableName>> {
+        let found = self.writer.session.rows(&format!(
+            "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES
+             WHERE {} AND LOWER(TABLE_NAME) = LOWER({}) AND TABLE_COMMENT <> '{OUR_TABLE}'",
+            scope(&name.schema, None),
+            literal(&name.table)
+        ))?;
+        let named = found
+            .into_iter()
+            .map(|(schema, table)| TableName { schema, table });
+        Ok(named
+            .filter(|it| is_alike(&it.table, &name.table))
+            .collect())
+    }
+
+    /// Text that goes to a number or a time has several spellings for one value, as `01` and `1`.
+    fn complete(&self, table: &mut TargetTable<MyType>, _: &TableNames) -> Result<()> {
+        for column in &mut table.columns {
+            let source_type = TypeName::of(&table.mapping.row.fields[column.field]);
+            column.is_loose_key = column.is_key && source_type == TypeName::Text;
+        }
+        Ok(())
+    }
+
     fn fitted_type(field: &Field, mapping: &TableMapping) -> String {
         let source_type = TypeName::of(field);
         let name = match TextFormat::of(field) {
@@ -131,7 +153,7 @@ impl TargetSchema for MySqlSchema<'_> {
         let create = |body: &str| session.run(&format!("CREATE TABLE {name} ({body}) {options}"));
         match create(body) {
             Err(failure) if NEEDS_PRIMARY_KEY.contains(&failure.number()) => {
-                Ok(create(&format!("{body}, {ROW_NUMBER}"))?)
+                Ok(create(&format!("{body}, {ROW_NUMBER} {ROW_NUMBER_TYPE}"))?)
             }
             created => Ok(created?),
         }
@@ -139,9 +161,7 @@ impl TargetSchema for MySqlSchema<'_> {
 
     fn alter(&self, wanted: &WantedTable, alteration: &Alteration<MyType>) -> Result<()> {
         let name = &wanted.name;
-        // The named lock outlasts the transaction, so the position stays as it was read.
-        let session = &self.writer.session;
-        session.run("ROLLBACK")?;
+        let session = self.leave_transaction()?;
         let table = qualified(name);
         let alter = |change: String| session.run(&format!("ALTER TABLE {table} {change}"));
         if !alteration.added.is_empty() {
@@ -161,6 +181,27 @@ impl TargetSchema for MySqlSchema<'_> {
             }
             tracing::info!("column {} of {name} has a new type", ident(&column.name));
         }
+        self.resume_transaction()
+    }
+
+    fn drop_columns(&self, table: &TableName, columns: &[&str]) -> Result<bool> {
+        let drop = |name: &&str| format!("DROP COLUMN {}", identifier(name));
+        let drops = list(columns.iter().map(drop));
+        let session = self.leave_transaction()?;
+        session.run(&format!("ALTER TABLE {} {drops}", qualified(table)))?;
+        self.resume_transaction()?;
+        Ok(true)
+    }
+}
+
+impl MySqlSchema<'_> {
+    /// The named lock outlasts the transaction, so the position stays as it was read.
+    fn leave_transaction(&self) -> Result<&Session> {
+        self.writer.session.run("ROLLBACK")?;
+        Ok(&self.writer.session)
+    }
+
+    fn resume_transaction(&self) -> Result<()> {
         if self.writer.transaction.has_written {
             let cause =
                 "it had to be altered, which ends a transaction; the cycle is written again";
@@ -168,9 +209,7 @@ impl TargetSchema for MySqlSchema<'_> {
         }
         self.writer.start_writing()
     }
-}
 
-impl MySqlSchema<'_> {
     /// Text gets the collation that holds no two values equal.
     fn column_as(&self, column: &WantedColumn, declared: &str) -> String {
         let mut sql = format!("{} {declared}", identifier(&column.name));

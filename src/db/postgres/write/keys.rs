@@ -7,19 +7,17 @@ use std::collections::BTreeSet;
 
 use postgres_protocol::escape::escape_identifier as identifier;
 
-use super::relation::TargetAttribute;
-use super::table::PgTable;
+use super::table::{PgColumn, PgTable};
 use crate::config::TableName;
 use crate::db::postgres::names::Quoted;
-use crate::db::write::{OUR_TABLE, key_columns};
+use crate::db::postgres::sql::list;
+use crate::db::write::OUR_TABLE;
 use crate::error::{Kind, Result};
 use crate::event::json::micros;
 use crate::source::Stamp;
-use crate::target::TableMapping;
 
 /// The statement that keeps a history from having two current versions of a row.
-pub(super) fn one_current_version(table: &TableName, mapping: &TableMapping) -> String {
-    let key = key_columns::<TargetAttribute>(mapping, true);
+pub(super) fn one_current_version(table: &TableName, key: &str) -> String {
     let table = table.sql();
     format!("CREATE UNIQUE INDEX ON {table} ({key}) WHERE is_current;")
 }
@@ -59,7 +57,11 @@ pub(super) fn change(table: &PgTable, at: Stamp) -> Result<Option<String>> {
         return Ok(Some(script));
     }
 
-    let key = key_columns::<TargetAttribute>(&table.mapping, table.history);
+    let in_order = table.mapping.key.fields.iter().filter_map(|part| {
+        let fields = &table.mapping.row.fields;
+        table.key().find(|it| fields[it.field].name == part.name)
+    });
+    let key = list(in_order.map(PgColumn::quoted));
     let is_latest = table.is_latest();
     let repeated =
         format!("SELECT {key} FROM {sql} WHERE {is_latest} GROUP BY {key} HAVING count(*) > 1");
@@ -71,7 +73,7 @@ pub(super) fn change(table: &PgTable, at: Stamp) -> Result<Option<String>> {
              WHERE is_current AND ({is_ambiguous});
              CREATE INDEX ON {sql} ({key}, valid_from); {}",
             micros(at),
-            one_current_version(name, &table.mapping)
+            one_current_version(name, &key)
         )
     } else {
         format!("DELETE FROM {sql} WHERE {is_ambiguous}; ALTER TABLE {sql} ADD PRIMARY KEY ({key})")

@@ -16,14 +16,20 @@ use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
 use crate::db::write::{
     Alteration, Filling, OUR_TABLE, StoredColumn, StoredTable, TableNames, TargetSchema,
-    WantedColumn, WantedTable,
+    WantedColumn, WantedTable, key_columns,
 };
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::event::layout::{Field, Wire};
 use crate::source::Stamp;
 use crate::target::{Refusal, TableMapping, WriteError};
 
-const MAX_NAME_BYTES: usize = 63;
+/// The tables and views whose names are `$1`.`$2` in any letter case, and that lack the comment `$3`.
+const NAMESAKES: &str = "
+    SELECT coalesce(json_agg(json_build_array(nspname, relname) ORDER BY nspname, relname), '[]')::text
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE lower(nspname::text COLLATE \"default\") = lower($1)
+      AND lower(relname::text COLLATE \"default\") = lower($2)
+      AND relkind IN ('r', 'p', 'v', 'f') AND obj_description(c.oid, 'pg_class') IS DISTINCT FROM $3";
 
 impl TargetSchema for &WriteSession {
     type Type = TargetAttribute;
@@ -46,12 +52,6 @@ impl TargetSchema for &WriteSession {
     }
 
     fn describe(&self, name: &TableName) -> Result<Option<StoredTable<TargetAttribute>>> {
-        if name.table.len() > MAX_NAME_BYTES {
-            return Err(Kind::Config.error(format!(
-                "{name} is longer than PostgreSQL's {MAX_NAME_BYTES} bytes; \
-                 publish the table under a shorter name, with a `query`"
-            )));
-        }
         let stored = |attribute: &TargetAttribute| StoredColumn {
             name: attribute.name.clone(),
             sql_type: attribute.clone(),
@@ -66,6 +66,23 @@ impl TargetSchema for &WriteSession {
             columns: relation.attributes.iter().map(stored).collect(),
             relation,
         }))
+    }
+
+    fn namesakes(&self, TableName { schema, table }: &TableName) -> Result<Vec<TableName>> {
+        let text = Type::TEXT;
+        let found: Vec<(String, String)> = self.json(
+            NAMESAKES,
+            &[
+                (schema, text.clone()),
+                (table, text.clone()),
+                (&OUR_TABLE, text),
+            ],
+        )?;
+        Ok(Vec::from_iter(
+            found
+                .into_iter()
+                .map(|(schema, table)| TableName { schema, table }),
+        ))
     }
 
     fn complete(&self, table: &mut PgTable, published: &TableNames) -> Result<()> {
@@ -88,6 +105,7 @@ impl TargetSchema for &WriteSession {
                 )));
             }
             column.sql_type.fit = Fit::of(&source_type, &column.format, &column.sql_type);
+            column.is_loose_key = column.is_key && column.sql_type.may_merge(&source_type);
         }
         // The rows of a child that has a topic of its own are not this table's.
         let mut children = table.relation.children.iter().cloned();
@@ -137,7 +155,8 @@ impl TargetSchema for &WriteSession {
             format!("CREATE TABLE {table} ({body}); COMMENT ON TABLE {table} IS '{OUR_TABLE}';");
         script.extend(columns.iter().filter_map(|column| comment(name, column)));
         if self.history && !mapping.is_keyless() {
-            script += &keys::one_current_version(name, mapping);
+            let key = key_columns::<TargetAttribute>(mapping, true);
+            script += &keys::one_current_version(name, &key);
         }
         self.script(&script).map(drop)
     }
@@ -160,6 +179,13 @@ impl TargetSchema for &WriteSession {
             script.extend(added.iter().filter_map(|column| comment(name, column)));
         }
         self.script(&script).map(drop)
+    }
+
+    fn drop_columns(&self, table: &TableName, columns: &[&str]) -> Result<bool> {
+        let drop = |name: &&str| format!("DROP COLUMN {}", identifier(name));
+        let drops = list(columns.iter().map(drop));
+        self.script(&format!("ALTER TABLE {} {drops}", table.sql()))?;
+        Ok(true)
     }
 
     fn follow_key(&self, table: &PgTable, at: Stamp) -> Result<bool> {

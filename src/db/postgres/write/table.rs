@@ -6,7 +6,7 @@ use postgres_protocol::escape::escape_identifier;
 
 use super::relation::{TargetAttribute, TargetRelation};
 use crate::db::postgres::sql::text_form;
-use crate::db::write::{Marking, TargetColumn, TargetTable, TargetType};
+use crate::db::write::{MAX_NAME_BYTES, Marking, TargetColumn, TargetTable, TargetType};
 
 pub(super) type PgTable = TargetTable<TargetAttribute>;
 pub(super) type PgColumn = TargetColumn<TargetAttribute>;
@@ -14,6 +14,12 @@ pub(super) type PgColumn = TargetColumn<TargetAttribute>;
 impl TargetType for TargetAttribute {
     type Relation = Rc<TargetRelation>;
     const FOLDS_CASE: bool = false;
+    const SYSTEM_COLUMNS: &'static [&'static str] =
+        &["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
+
+    fn allows_name(name: &str) -> bool {
+        name.len() <= MAX_NAME_BYTES
+    }
 
     fn quote(name: &str) -> String {
         escape_identifier(name)

@@ -3,7 +3,7 @@
 //! Invariant: the table is scanned once for its stale rows, and memory does not grow with it. The
 //! keys of both sides are sorted on disk and merged.
 
-use super::{ROWS_A_PART, RowServer, TableSteps, Values, each_stored, is_live};
+use super::{ROWS_A_PART, RowServer, TableSteps, Values, each_stored, is_live, rows_a_part};
 use crate::db::write::TableLoad;
 use crate::delta::sort::Sorter;
 use crate::error::Error;
@@ -26,11 +26,14 @@ pub(super) fn run<S: RowServer>(
     }
     let mut write = |only_deletes: bool| {
         each_chunk(*contents, |rows| {
-            let mut change = TableSteps::new(table, at).plan(server, Op::Read, rows, false)?;
-            if only_deletes {
-                change = change.split_off_deletes();
+            for rows in rows.chunks(rows_a_part(table)) {
+                let mut change = TableSteps::new(table, at).plan(server, Op::Read, rows, false)?;
+                if only_deletes {
+                    change = change.split_off_deletes();
+                }
+                change.carry_out(server)?;
             }
-            change.carry_out(server)
+            Ok(())
         })
     };
     match write(false) {

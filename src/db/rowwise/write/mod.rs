@@ -24,6 +24,19 @@ pub(crate) use {batches::*, change::*, statements::*, values::*};
 
 /// A row takes several times its size as text, and is held twice while it is read back.
 const ROWS_A_PART: usize = 5000;
+/// Each value takes some 60 bytes, however short it is.
+const VALUES_A_PART: usize = 200_000;
+
+/// How many rows are planned, written and read back at once.
+fn rows_a_part(table: &TargetTable<impl TargetType>) -> usize {
+    let rows = (VALUES_A_PART / table.columns.len().max(1)).max(1);
+    // A table without a key is scanned for each part.
+    if table.is_keyless {
+        rows
+    } else {
+        rows.min(ROWS_A_PART)
+    }
+}
 
 /// How a column's values are written as literals, and compared once they are read back. Pure.
 pub(crate) trait WrittenType: SqlType + TargetType {
@@ -92,13 +105,8 @@ pub(crate) trait RowServer: TargetServer<Type: WrittenType> {
 
 impl<S: RowServer> Executor for S {
     fn bulk_insert(&mut self, (table, batch): &Write<S::Type>, are_new: bool) -> WriteResult<bool> {
-        let rows_a_part = if table.is_keyless {
-            usize::MAX
-        } else {
-            ROWS_A_PART
-        };
         self.all_or_nothing("all_parts", &mut |server| {
-            for rows in batch.rows.chunks(rows_a_part) {
+            for rows in batch.rows.chunks(rows_a_part(table)) {
                 let change =
                     TableSteps::new(table, batch.at).plan(server, batch.op, rows, are_new)?;
                 write_changes(server, vec![change])?;

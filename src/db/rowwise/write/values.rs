@@ -1,7 +1,9 @@
 //! An event's row and a stored row, in one form. Pure.
 //!
 //! Invariant: two rows have equal hashes just if their values are the same, however each side
-//! writes them. Generated columns are not compared.
+//! writes them. A loose key must be written alike, and generated columns are not compared.
+
+use std::borrow::Cow;
 
 use serde_json::{Map, Value};
 
@@ -21,7 +23,14 @@ pub(crate) struct Values {
 impl Values {
     pub(super) fn new(table: &TargetTable<impl WrittenType>, texts: Vec<Option<String>>) -> Self {
         let pairs = table.columns.iter().zip(&texts);
-        let row = table.hash(pairs.map(|(it, text)| Some(it.sql_type.normalized(text.as_ref()?))));
+        let row = table.hash(pairs.map(|(column, text)| {
+            let text = text.as_deref()?;
+            Some(if column.is_loose_key {
+                Cow::Borrowed(text)
+            } else {
+                column.sql_type.normalized(text)
+            })
+        }));
         let mut hashes = row.fields;
         for (column, hash) in table.columns.iter().zip(&mut hashes) {
             if column.is_generated() {
