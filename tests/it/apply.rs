@@ -10,6 +10,7 @@ mod proof;
 mod references;
 mod renames;
 mod types;
+mod unlike_target;
 mod verify;
 
 use std::time::Duration;

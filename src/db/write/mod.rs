@@ -9,6 +9,7 @@
 //! Invariant: rows and position commit together, and only if the stored position is still the one
 //! that the transaction began with. In a cluster, the writers' lock may hold on one node only.
 
+mod names;
 mod partner;
 mod proof;
 mod schema;
@@ -30,7 +31,7 @@ use crate::target::{
     Batch, Contents, EventRow, RefusalKind, RowDigest, Settings, StoredPosition, TableMapping,
     Target, Verdict, WriteError, verdict,
 };
-pub(super) use {partner::*, proof::*, schema::*, server::*, table::*, type_name::*};
+pub(super) use {names::*, partner::*, proof::*, schema::*, server::*, table::*, type_name::*};
 
 /// All subscribers of a database share this lock, which also keeps them from creating a table
 /// twice. Every release takes it by this name, so the name is a format.
@@ -123,9 +124,9 @@ impl<D: Executor> SqlTarget<D> {
     }
 
     fn wanted<'a>(&self, mapping: &'a TableMapping) -> Result<WantedTable<'a>> {
-        let suffix = if self.history { "_history" } else { "" };
         let schema = self.server.schema().place(mapping, &self.published)?;
-        let table = format!("{}{suffix}", mapping.table.table);
+        let schema = fitted_name::<D::Type>(&schema);
+        let table = table_name::<D::Type>(&mapping.table.table, self.history);
         Ok(WantedTable {
             name: TableName { schema, table },
             mapping,
@@ -137,7 +138,7 @@ impl<D: Executor> SqlTarget<D> {
     fn define(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<StoredTable<D::Type>> {
         let wanted = self.wanted(mapping)?;
         let forget = |altered: &TableName| self.tables.retain(|_, it| it.name != *altered);
-        let defined = wanted.define(&self.server.schema(), is_latest, forget);
+        let defined = wanted.define(&self.server.schema(), &self.published, is_latest, forget);
         defined.map_err(|error| error.about(&mapping.table))
     }
 
@@ -160,8 +161,11 @@ impl<D: Executor> SqlTarget<D> {
     /// The table as it is. `None` if there is none with the columns that tell rows apart.
     fn comparable(&mut self, mapping: &TableMapping) -> Result<Option<Matched<D>>> {
         if !self.tables.contains_key(&mapping.ids) {
-            let stored = self.server.schema().describe(&self.wanted(mapping)?.name)?;
-            stored.map_or(Ok(()), |stored| self.keep(stored, mapping))?;
+            let found = self
+                .wanted(mapping)?
+                .find(&self.server.schema(), &self.published);
+            let kept = found.and_then(|it| it.map_or(Ok(()), |it| self.keep(it, mapping)));
+            kept.map_err(|error| error.about(&mapping.table))?;
         }
         let table = self.tables.get(&mapping.ids).cloned();
         Ok(table.filter(|table| table.identifies_rows()))
@@ -205,7 +209,16 @@ impl<D: Executor> Target for SqlTarget<D> {
     }
 
     fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()> {
-        self.define(mapping, is_latest).map(drop)
+        let stored = self.define(mapping, is_latest)?;
+        if !is_latest {
+            return Ok(());
+        }
+        let table = TargetTable::new(stored, mapping, self.history)?;
+        let (positions, ours) = (D::POSITIONS.name, &self.connector);
+        let others =
+            format!("SELECT 1 FROM {positions} WHERE connector <> {ours} AND history = '0'");
+        let is_shared = || self.server.holds(&format!("EXISTS ({others})"));
+        drop_unfilled(&self.server.schema(), table, is_shared)
     }
 
     fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool> {
@@ -252,7 +265,9 @@ impl<D: Executor> Target for SqlTarget<D> {
     }
 
     fn move_sequences(&mut self, mapping: &TableMapping) -> Result<()> {
-        self.server.move_sequences(&self.wanted(mapping)?)
+        let mut wanted = self.wanted(mapping)?;
+        wanted.find(&self.server.schema(), &self.published)?;
+        self.server.move_sequences(&wanted)
     }
 
     fn begin_reading(&mut self, published: &TableNames) -> Result<Option<StoredPosition>> {
@@ -267,6 +282,10 @@ impl<D: Executor> Target for SqlTarget<D> {
 
     fn is_being_written(&mut self) -> Result<bool> {
         self.server.is_locked(SUBSCRIBERS_LOCK)
+    }
+
+    fn unfilled_note(&mut self, mapping: &TableMapping) -> Result<Option<String>> {
+        Ok(self.comparable(mapping)?.and_then(|it| it.unfilled_note()))
     }
 
     fn digest_stored(&mut self, mapping: &TableMapping, visit: VisitDigest) -> Result<()> {

@@ -54,9 +54,11 @@ pub(crate) fn run(
     }
 
     let mut tables = Vec::new();
+    let mut advice = Vec::new();
     for table in &published {
         observer.enter(Phase::Diff, Some(&table.mapping().table.to_string()), None);
         tables.push(compare(table, target, options.limit)?);
+        advice.extend(target.unfilled_note(table.mapping())?);
     }
     let ok = tables.iter().all(|table| table.differences() == 0);
     let remedy = if expected.is_behind {
@@ -65,7 +67,9 @@ pub(crate) fn run(
     } else {
         "to repair the target, run `strandline apply --reload`, which also removes the extra rows"
     };
-    let advice = if ok { vec![] } else { vec![remedy.into()] };
+    if !ok {
+        advice.insert(0, remedy.into());
+    }
     Ok(Report {
         ok,
         confirmed: ok || !expected.is_behind,

@@ -305,6 +305,7 @@ impl Target for Writer {
         move_sequences(&TableMapping) -> ();
         begin_reading(&BTreeSet<TableName>) -> Option<StoredPosition>;
         is_being_written() -> bool;
+        unfilled_note(&TableMapping) -> Option<String>;
         digest_stored(&TableMapping, &mut dyn FnMut(RowDigest) -> Result<()>) -> ();
         digest_published(&TableMapping, &[target::EventRow]) -> Vec<RowDigest>;
     }

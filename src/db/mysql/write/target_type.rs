@@ -13,6 +13,12 @@ use crate::event::original::{Original, Spelling};
 impl TargetType for MyType {
     type Relation = ();
     const FOLDS_CASE: bool = true;
+    const SYSTEM_COLUMNS: &'static [&'static str] = &["DB_ROW_ID", "DB_TRX_ID", "DB_ROLL_PTR"];
+
+    fn allows_name(name: &str) -> bool {
+        let is_basic = name.chars().all(|letter| letter.len_utf16() == 1);
+        is_basic && name.chars().count() <= 64 && name.trim_ascii_end() == name
+    }
 
     fn quote(name: &str) -> String {
         identifier(name)

@@ -12,6 +12,7 @@ use super::session::WriteSession;
 use super::side_effects::{Additions, SideEffects};
 use super::statements::WriteStatements;
 use super::table::{PgColumn, PgTable};
+use crate::config::ident;
 use crate::db::postgres::session::Parameter;
 use crate::db::write::{Filling, Write};
 use crate::event::envelope::Op;
@@ -155,7 +156,8 @@ impl JointWrite<'_> {
         let least_rows = least_rows.collect::<WriteResult<Vec<_>>>()?;
         let steps: Vec<_> = self.writes.iter().map(WriteStatements::steps).collect();
         let counts = verdict(self.session.run_steps(&steps.concat(), &self.parameters))?;
-        let counts = counts.map_err(|refusal| self.put_down_to_hidden_row(refusal))?;
+        let counts = counts.map_err(|refusal| self.put_down_to_hidden_row(refusal));
+        let counts = counts.map_err(|refusal| self.put_down_to_loose_key(refusal))?;
         let mut counts = counts.into_iter();
         for (place, write) in self.writes.iter().enumerate() {
             let table = &write.table;
@@ -194,6 +196,21 @@ impl JointWrite<'_> {
             Op::Delete if table.relation.row_security => Ok(self.sizes[place]),
             _ => Ok(0),
         }
+    }
+
+    fn put_down_to_loose_key(&self, mut refusal: Refusal) -> Refusal {
+        let mut keys = self.writes.iter().flat_map(|write| write.table.key());
+        if refusal.kind == RefusalKind::Collision
+            && let Some(column) = keys.find(|column| column.is_loose_key)
+        {
+            refusal.cause += &format!(
+                "; if column {}, of type {}, holds two of the source's keys equal, \
+                 give it the source's type and a deterministic collation",
+                ident(&column.name),
+                column.sql_type.full_type
+            );
+        }
+        refusal
     }
 
     /// An update that does not see its row inserts it, and the key is then there twice.

@@ -67,6 +67,8 @@ pub(crate) struct TargetAttribute {
     /// A foreign key sets the column `ON UPDATE CASCADE`.
     pub(super) is_cascaded: bool,
     pub(super) is_hashable: bool,
+    /// Its collation holds unequal texts equal.
+    is_nondeterministic: bool,
     pub(super) not_null: bool,
     pub(super) is_always_identity: bool,
     pub(super) is_generated: bool,
@@ -142,6 +144,16 @@ impl TargetAttribute {
             Spelling::Finer => !is_time || decimal_places(original.text) <= places,
             Spelling::MySql | Spelling::SqlServer => false,
         }
+    }
+
+    /// Whether it may hold two values equal that a column of the source's type tells apart. Events
+    /// do not name the source's collation.
+    pub(super) fn may_merge(&self, source_type: &str) -> bool {
+        let is_converted =
+            matches!(self.fit, Fit::SameAs(_) | Fit::SameMembers) && source_type != self.bare_type;
+        let is_strict =
+            self.has_one_form() || ["text", "varchar"].contains(&self.item_type.as_str());
+        self.is_nondeterministic || (is_converted && !is_strict)
     }
 
     /// Whether equal values of its type surely have the same text.

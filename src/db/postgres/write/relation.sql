@@ -37,6 +37,7 @@ SELECT json_build_object(
                 SELECT FROM pg_constraint WHERE conrelid = me.oid AND confupdtype = 'c' AND attnum = ANY (conkey)),
             'is_hashable', base.typcategory = 'S' OR EXISTS (
                 SELECT FROM pg_opclass JOIN pg_am ON pg_am.oid = opcmethod WHERE amname = 'hash' AND opcintype = base.oid),
+            'is_nondeterministic', EXISTS (SELECT FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic),
             'not_null', attnotnull, 'is_always_identity', attidentity = 'a', 'is_generated', attgenerated <> '')
         FROM pg_attribute, LATERAL (
             WITH RECURSIVE chain AS (

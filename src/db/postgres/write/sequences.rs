@@ -5,9 +5,11 @@ use postgres_protocol::escape::{escape_identifier as identifier, escape_literal 
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
+use super::relation::TargetAttribute;
 use super::session::WriteSession;
 use crate::config::{TableName, ident};
 use crate::db::postgres::names::Quoted;
+use crate::db::write::{column_name, is_alike};
 use crate::error::Result;
 use crate::target::TableMapping;
 
@@ -51,7 +53,13 @@ pub(super) fn move_past_values(
 ) -> Result<()> {
     for sequence in of_table(session, table)? {
         let Sequence { column, name, .. } = &sequence;
-        if mapping.row.position(column).is_none() {
+        let fills_it = |field| {
+            is_alike(
+                &column_name::<TargetAttribute>(field, session.history),
+                column,
+            )
+        };
+        if !mapping.row.fields.iter().any(fills_it) {
             continue;
         }
         let about = format!(

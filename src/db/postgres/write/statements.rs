@@ -238,7 +238,26 @@ impl WriteStatements {
             return self.whole_row(|column| column.stored_text(alias)) + " = " + &incoming;
         }
         let is_equal = |column: &PgColumn| format!(" AND {}", column.equals(alias, &text(column)));
-        "true".to_owned() + &self.table.key().map(is_equal).collect::<String>()
+        let mut condition = "true".to_owned() + &self.table.key().map(is_equal).collect::<String>();
+        for column in self.table.key().filter(|column| column.is_loose_key) {
+            condition += &format!(" AND ({})", self.is_same_key(column, alias, &text(column)));
+        }
+        condition
+    }
+
+    /// A condition: the row `alias`, whose value is equal to this text's, is no other row of the
+    /// source. Another row is left alone, so that the target's unique index refuses the new one.
+    fn is_same_key(&self, column: &PgColumn, alias: &str, text: &str) -> String {
+        let mut condition = format!("{} = {}", column.stored_text(alias), column.text(text));
+        // An action of this transaction may have respelled the value.
+        if column.sql_type.is_cascaded {
+            condition += &format!(" OR age({alias}.xmin) <= 0");
+        }
+        // A marked row has left the source, and would keep its key from ever returning.
+        if self.table.mark.is_some() && self.table.has_unique_key() {
+            condition += &format!(" OR NOT {}", self.table.is_current(alias));
+        }
+        condition
     }
 
     fn differs(&self) -> String {
