@@ -9,7 +9,7 @@ use self::postgres::{Mapping, OWN_TYPES};
 use crate::rig::{Rig, Servers, shop};
 
 /// Every type of the server's catalog, in a database of this encoding.
-fn every_type_is_exact(method: &str, settings: &str, encoding: &str) {
+fn with_every_type(method: &str, settings: &str, encoding: &str, check: impl FnOnce(&Trial)) {
     let options = format!("ENCODING '{encoding}' LC_COLLATE 'C' LC_CTYPE 'C' TEMPLATE template0");
     let [source, copy] =
         [(); 2].map(|()| Rig::with_database_options(Servers::from_env(), &options, OWN_TYPES));
@@ -33,10 +33,21 @@ fn every_type_is_exact(method: &str, settings: &str, encoding: &str) {
         // As the type's output function writes it. A cast to text would take blanks off.
         exactly: |column, _| column.to_owned(),
     };
-    trial.run();
-    if settings.is_empty() {
-        trial.assert_promised_forms();
-    }
+    check(&trial);
+}
+
+fn every_type_is_exact(method: &str, settings: &str, encoding: &str) {
+    with_every_type(method, settings, encoding, |trial| {
+        trial.run();
+        if settings.is_empty() {
+            trial.assert_promised_forms();
+        }
+    });
+}
+
+#[test]
+fn in_each_direction_of_two_way_sync() {
+    with_every_type("snapshot", "", "UTF8", |trial| trial.run_two_way());
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::rig::{Rig, shop};
 const LAX: &str = "SET sql_mode = 'ALLOW_INVALID_DATES';";
 
 /// Every type and every character set of the server's catalog.
-fn every_type_is_exact(method: &str, settings: &str) {
+fn with_every_type(method: &str, settings: &str, check: impl FnOnce(&Trial)) {
     let source = Rig::mysql(LAX).with(settings);
     let mapping = Mapping {
         is_debezium: settings.contains("debezium"),
@@ -21,7 +21,7 @@ fn every_type_is_exact(method: &str, settings: &str) {
     };
     let trial = Trial {
         source: &source,
-        copy: &Rig::mysql(""),
+        copy: &Rig::mysql(LAX),
         samples: &samples::all(
             &source,
             mapping,
@@ -32,10 +32,21 @@ fn every_type_is_exact(method: &str, settings: &str) {
         columns_a_key: COLUMNS_A_KEY,
         exactly: samples::exactly,
     };
-    trial.run();
-    if settings.is_empty() {
-        trial.assert_promised_forms();
-    }
+    check(&trial);
+}
+
+fn every_type_is_exact(method: &str, settings: &str) {
+    with_every_type(method, settings, |trial| {
+        trial.run();
+        if settings.is_empty() {
+            trial.assert_promised_forms();
+        }
+    });
+}
+
+#[test]
+fn in_each_direction_of_two_way_sync() {
+    with_every_type("snapshot", "", |trial| trial.run_two_way());
 }
 
 #[test]

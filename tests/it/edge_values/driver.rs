@@ -65,7 +65,7 @@ impl Trial<'_> {
         for table in &tables {
             self.source.execute(&table.definition());
             self.copy.execute(&table.definition());
-            self.source.execute(&table.inserts());
+            self.source.execute(&table.inserts(0));
         }
         self.source
             .configure(&format!("source.url = '{}'", self.source.owner_url()));
@@ -111,6 +111,43 @@ impl Trial<'_> {
         self.source
             .command(&["verify", "--target", &self.copy.owner_url()])
             .succeeds();
+    }
+
+    /// With the copy as the source's peer, each value goes in each direction, alone and in a key.
+    pub fn run_two_way(&self) {
+        let (source, peer) = (self.source, self.copy);
+        let mut tables = self.tables();
+        tables.retain(|table| table.role != Role::WholeRows);
+        for table in &tables {
+            source.execute(&table.definition());
+            peer.execute(&table.definition());
+        }
+        source.configure(&format!(
+            "source.url = '{}'\npeer = {{ url = '{}', conflict = 'source' }}",
+            source.owner_url(),
+            peer.owner_url()
+        ));
+        let exchange = |editor: &Rig, edit: &dyn Fn(&Table) -> String| {
+            let rows = |rig| Vec::from_iter(tables.iter().map(|table| self.rows(rig, table)));
+            tables.iter().for_each(|table| editor.execute(&edit(table)));
+            let edited = rows(editor);
+            source.run_once();
+            self.assert_same_rows(&tables);
+            assert!(rows(editor) == edited, "an edit has come back changed");
+        };
+        exchange(source, &|table| table.inserts(0));
+        exchange(peer, &|table| match table.role {
+            Role::Keys => table.inserts(table.cases().count()),
+            _ => table.updates(),
+        });
+        for (editor, remainder) in [(source, 0), (peer, 1)] {
+            exchange(editor, &|Table { name, .. }| {
+                format!(
+                    "DELETE FROM {name} WHERE id % 5 = {remainder}; UPDATE {name} SET {TOUCHED}"
+                )
+            });
+        }
+        assert_eq!(source.run_once().events(), 0, "the sides do not rest");
     }
 
     /// Call after [`Self::run`], in Avro envelopes under `types = "avro"`.
@@ -217,6 +254,11 @@ impl Trial<'_> {
     #[track_caller]
     fn assert_copy_is_exact(&self, tables: &[Table]) {
         self.source.apply(self.copy, &[]);
+        self.assert_same_rows(tables);
+    }
+
+    #[track_caller]
+    fn assert_same_rows(&self, tables: &[Table]) {
         let mut faults = Vec::new();
         for table in tables {
             let [source, copy] = [self.source, self.copy].map(|rig| self.rows(rig, table));
@@ -286,7 +328,7 @@ impl Table<'_> {
         Vec::from_iter(self.columns().map(|(column, _)| column)).join(", ")
     }
 
-    fn inserts(&self) -> String {
+    fn inserts(&self, first_id: usize) -> String {
         let insert = |(id, tried, value, _): (usize, String, &str, &str)| {
             let (columns, values) = if self.role == Role::Keys {
                 let values = self.columns().map(|(column, it)| {
@@ -301,8 +343,9 @@ impl Table<'_> {
                 (tried, value.to_owned())
             };
             format!(
-                "INSERT INTO {} (id, {columns}) VALUES ({id}, {values});",
-                self.name
+                "INSERT INTO {} (id, {columns}) VALUES ({}, {values});",
+                self.name,
+                first_id + id
             )
         };
         self.cases().map(insert).collect()
