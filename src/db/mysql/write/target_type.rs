@@ -63,7 +63,8 @@ impl WrittenType for MyType {
 
     fn holds(&self, Original { spelling, text }: Original) -> bool {
         match (spelling, self.family) {
-            (Spelling::Finer, Family::Text) => true,
+            // Text holds PostgreSQL's spelling. Another type refuses what it does not read back.
+            (Spelling::Finer, Family::Text) | (Spelling::Postgres, _) => true,
             (Spelling::Finer, Family::Time | Family::DateTime | Family::Timestamp) => {
                 decimal_places(text) <= self.scale.into()
             }
