@@ -58,6 +58,29 @@ impl Cell<'_> {
         *self == Self::default()
     }
 
+    /// Whether the published value is not the original in another form, but has lost what that
+    /// says: an impossible date, bytes that are no character, or a text that is no JSON.
+    pub(crate) fn is_garbled(&self) -> bool {
+        let Some(Original {
+            spelling: Spelling::MySql,
+            text,
+        }) = self.original
+        else {
+            return false;
+        };
+        if let Some((_, digits)) = text.strip_prefix('_').and_then(|it| it.split_once(" x'")) {
+            let published = self.value.and_then(|mut value| take_bytes(&mut value));
+            let published = String::from_utf8_lossy(published.unwrap_or_default());
+            let stored_marks = digits.as_bytes().chunks(2).filter(|byte| *byte == b"3f");
+            let is_spelt = published.ends_with(text);
+            return !is_spelt
+                && published.matches(['?', '\u{fffd}']).count() > stored_marks.count();
+        }
+        // A zero date is MySQL's way to say that there is none.
+        let is_date = text.starts_with(|first: char| first.is_ascii_digit());
+        (is_date && text.contains(|it| matches!(it, '1'..='9'))) || text.starts_with("text ")
+    }
+
     /// 0 for NULL.
     pub(crate) fn hash(&self) -> u64 {
         self.value.map_or(0, xxh3_64) ^ self.original.map_or(0, Original::hash)

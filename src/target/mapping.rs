@@ -43,7 +43,7 @@ impl TableMapping {
     }
 
     /// The text to write in place of a cell's published value, if there is any that the target's
-    /// column `holds`.
+    /// column `holds`. Otherwise the published value must be good enough.
     #[inline]
     pub(crate) fn original<'a>(
         &self,
@@ -53,7 +53,7 @@ impl TableMapping {
     ) -> Result<Option<&'a str>, Refusal> {
         match cell.original {
             Some(original) if holds(original) => Ok(Some(original.text)),
-            Some(_) if self.is_read_back => {
+            Some(_) if self.is_read_back || cell.is_garbled() => {
                 let column = ident(&self.row.fields[field].column);
                 Err(Refusal::because(format!(
                     "column {column} of {} cannot hold the value exactly",

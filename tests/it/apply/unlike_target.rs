@@ -340,3 +340,53 @@ fn a_negative_zero_keeps_its_sign_wherever_mysql_has_one() {
         assert_eq!(target.column("SELECT n FROM zero"), [stored; 2]);
     }
 }
+
+#[test]
+fn what_only_postgresql_can_spell_is_exact_in_mysql_or_refused() {
+    let source = Rig::postgres(
+        "CREATE TABLE lease (id int PRIMARY KEY, until timestamptz, since date, slots int[]);
+         INSERT INTO lease VALUES (1, 'infinity', '-infinity', '[0:1]={6,7}')",
+    )
+    .loaded();
+    let rig = |columns| {
+        Rig::mysql(&format!(
+            "CREATE TABLE lease (id int PRIMARY KEY, {columns})"
+        ))
+    };
+    let target = rig("until text, since text");
+    applies_and_verifies(&source, &target, &[]);
+    assert_eq!(
+        target.dump("lease"),
+        [r#"1|infinity|-infinity|[0:1]={"6","7"}"#]
+    );
+    for (text, refused) in [("since text", "until"), ("until text", "since")] {
+        source
+            .try_apply(&rig(text), &[])
+            .fails(1, &["column", refused]);
+    }
+}
+
+#[test]
+fn what_only_mysql_can_hold_is_refused_where_it_would_lose_its_meaning() {
+    let source = Rig::mysql(
+        "SET sql_mode = 'ALLOW_INVALID_DATES';
+         CREATE TABLE day (id int PRIMARY KEY, due date); INSERT INTO day VALUES (1, '2025-02-30');
+         CREATE TABLE junk (id int PRIMARY KEY, note text CHARACTER SET cp1250); INSERT INTO junk VALUES (1, x'418141');
+         CREATE TABLE firm (id int PRIMARY KEY, name text CHARACTER SET cp932, due date);
+         INSERT INTO firm VALUES (1, x'fa583f', '0000-00-00')",
+    )
+    .loaded();
+    let only = |table| [&TO_PUBLIC[..], &["--table", table]].concat();
+    for (table, column) in [("day", "column due"), ("junk", "column note")] {
+        let outcome = source.try_apply(&Rig::postgres(""), &only(table));
+        outcome.fails(1, &[column, "cannot hold the value exactly"]);
+    }
+    let target = Rig::postgres("");
+    source.apply(&target, &only("firm"));
+    assert_eq!(target.dump("firm"), ["(1,㈱?,)"]);
+
+    source.set_tables("{ name = 'junk', as_text = ['note'] }, { name = 'day' }, { name = 'firm' }");
+    source.run_once();
+    source.apply(&target, &only("junk"));
+    assert!(target.value("SELECT note FROM junk").ends_with("x'418141'"));
+}

@@ -29,12 +29,14 @@ fn a_zero_date_is_null_except_in_a_key_and_in_a_mysql_copy() {
         "{exact}"
     );
 
+    source
+        .cycle("UPDATE rate SET due = '0000-00-00', note = 'ok', changed = NOW() + INTERVAL 2 DAY");
     let row = "SELECT CONCAT_WS(' ', since, due, note) FROM rate";
     let (created, other) = (Rig::mysql(""), Rig::postgres(""));
-    source.apply(&created, &[]);
-    assert_eq!(created.value(row), "0000-00-00 2025-02-30 A?A");
-    source.apply(&other, &["--schema", "{name}db=public"]);
-    assert_eq!(other.value(row), "0001-01-01 A?A");
+    source.apply(&created, &["--reload"]);
+    assert_eq!(created.value(row), "0000-00-00 0000-00-00 ok");
+    source.apply(&other, &["--schema", "{name}db=public", "--reload"]);
+    assert_eq!(other.value(row), "0001-01-01 ok");
 }
 
 #[test]
