@@ -278,6 +278,37 @@ fn a_column_that_apply_created_goes_and_returns_with_the_sources(case: Case) {
     assert_eq!(target.column("SELECT password FROM account"), ["secret"]);
 }
 
+#[test]
+fn a_column_that_rename_moves_away_and_back_keeps_its_values() {
+    let (source, target) = (accounts(), Rig::postgres(""));
+    for (options, name) in [
+        (&[][..], "nick"),
+        (&["--rename", "account.nick=alias"], "alias"),
+        (&[], "nick"),
+    ] {
+        source.apply(&target, options);
+        assert_eq!(columns(&target, "account").split(',').count(), 4);
+        assert_eq!(target.value(&format!("SELECT {name} FROM account")), "bo");
+    }
+}
+
+matrix!(two_way_sync_does_not_bring_back_a_column_that_a_side_drops: postgres, mysql);
+fn two_way_sync_does_not_bring_back_a_column_that_a_side_drops(case: Case) {
+    let [source, peer] =
+        [(); 2].map(|()| case.rig("CREATE TABLE item (id int PRIMARY KEY, kg int)"));
+    source.configure(&format!(
+        "source.url = '{}'\npeer = {{ url = '{}', conflict = 'source' }}",
+        source.owner_url(),
+        peer.owner_url()
+    ));
+    source.cycle("INSERT INTO item VALUES (1, 1)");
+    source.execute("INSERT INTO item VALUES (2, 2)");
+    let connector = source.run_once_until("after-read");
+    peer.execute("ALTER TABLE item DROP kg");
+    connector.finish_from("after-read");
+    assert_eq!(columns(&peer, "item"), "id");
+}
+
 matrix!(a_users_own_column_stays_and_is_said_to_be_unfilled: postgres, mysql);
 fn a_users_own_column_stays_and_is_said_to_be_unfilled(case: Case) {
     let source = accounts();
@@ -376,17 +407,20 @@ fn what_only_mysql_can_hold_is_refused_where_it_would_lose_its_meaning() {
          INSERT INTO firm VALUES (1, x'fa583f', '0000-00-00')",
     )
     .loaded();
-    let only = |table| [&TO_PUBLIC[..], &["--table", table]].concat();
+    let apply = |target: &Rig, table: &str| {
+        let only = format!("*.{table}");
+        source.try_apply(target, &[&TO_PUBLIC[..], &["--table", &only]].concat())
+    };
     for (table, column) in [("day", "column due"), ("junk", "column note")] {
-        let outcome = source.try_apply(&Rig::postgres(""), &only(table));
+        let outcome = apply(&Rig::postgres(""), table);
         outcome.fails(1, &[column, "cannot hold the value exactly"]);
     }
     let target = Rig::postgres("");
-    source.apply(&target, &only("firm"));
+    apply(&target, "firm").succeeds();
     assert_eq!(target.dump("firm"), ["(1,㈱?,)"]);
 
     source.set_tables("{ name = 'junk', as_text = ['note'] }, { name = 'day' }, { name = 'firm' }");
     source.run_once();
-    source.apply(&target, &only("junk"));
+    apply(&target, "junk").succeeds();
     assert!(target.value("SELECT note FROM junk").ends_with("x'418141'"));
 }
