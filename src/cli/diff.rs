@@ -28,7 +28,7 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, &Options { limit }: &Options) -> Result<()> {
-    let config = common.load()?;
+    let config = common.load_agreed()?;
     if let Some(peer) = common.peer_config(&config) {
         return both_ways(common, [&config, &peer], limit);
     }

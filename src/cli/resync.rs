@@ -58,7 +58,7 @@ pub(super) struct Options {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     stop::on_signals(true)?;
-    let config = common.load()?;
+    let config = common.load_agreed()?;
     let mut source = common.open_source(&config)?;
     let plan = super::plan(source.as_mut(), &config)?;
     let known = request::names(&plan.tables).chain(request::lagging(&plan));

@@ -25,7 +25,7 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let config = common.load()?;
+    let config = common.load_agreed()?;
     let plan = super::whole_plan(common.open_source(&config)?.as_mut(), &config)?;
     let mut schemas = Vec::new();
     for table in &plan.tables {

@@ -39,7 +39,10 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
-    let mut config = common.load()?;
+    let mut config = match options.action {
+        TrackerAction::Install if options.peer => common.load_agreed()?,
+        _ => common.load()?,
+    };
     if options.peer {
         let cause = "--peer needs a [peer] in the configuration; add one, or leave it out";
         let peer = common.peer_config(&config);

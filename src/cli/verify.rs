@@ -58,7 +58,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         let verb = if report.ok { "match" } else { "differ from" };
         format!("the topics {verb} the {side}")
     };
-    let config = common.load()?;
+    let config = common.load_agreed()?;
     let source = &options.compare_source(common, &config)?;
     let mut verdicts = vec![(source, verdict(source, Side::Source))];
     let Some(config) = common.peer_config(&config) else {

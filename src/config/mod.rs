@@ -16,6 +16,7 @@ mod file;
 mod layer;
 mod load;
 mod names;
+mod peer_names;
 mod properties;
 mod registry;
 mod rules;
@@ -30,6 +31,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -37,10 +39,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::{Kind, Result};
+use crate::plan::agreement::Agreement;
 use error::Problem;
 pub(crate) use error::nearest;
 use load::{Loader, ReadFor};
 pub(crate) use names::{ColumnName, TableName, TablePattern, ident};
+use peer_names::PeerNames;
 use properties::PropertyCheck;
 use rules::SectionRules;
 pub(crate) use sync::{ConflictRule, Direction, PeerConfig, Side};
@@ -72,6 +76,8 @@ pub(crate) struct Config {
     pub(crate) side: Side,
     /// On the peer's side, the source's `default_schema`.
     pub(crate) source_default_schema: Option<String>,
+    /// What each side is planned with of the other's tables. No file has it.
+    pub(crate) agreement: Arc<Agreement>,
     /// False for a subscriber's own file.
     pub(crate) has_source: bool,
     pub(crate) kafka: KafkaConfig,

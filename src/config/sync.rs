@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Problem, refuse_if};
 use super::values::{NonEmpty, Parsed};
-use super::{Config, PasswordSource, Secret, TableConfig, TableName, file};
+use super::{Config, PasswordSource, PeerNames, Secret, TableConfig, TableName, file};
 
 /// One of the two databases. Checkpoints and conflict records hold its name.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -84,6 +84,7 @@ pub(crate) struct TableSync {
     pub(crate) additive: Vec<String>,
     /// `None` leaves it to `[peer]`.
     pub(crate) conflict: Option<ConflictRule>,
+    pub(crate) names: PeerNames,
     /// The stamp of a table whose method is not `timestamp`.
     pub(super) modified: Option<String>,
 }
@@ -127,23 +128,27 @@ impl Config {
             self.default_schema.as_deref().unwrap_or_default(),
             default_schema,
         );
+        config.take_peers_names();
         Some(config)
     }
 
     /// The source's name for a table of this side. Labels, topics and schemas go by that name.
     pub(crate) fn published_name(&self, name: &TableName) -> TableName {
         let own = self.default_schema.as_deref().unwrap_or_default();
+        let name = self.configured_name(name);
         name.moved(own, self.source_default_schema.as_deref())
     }
 
     /// The inverse of [`Self::published_name`].
     pub(crate) fn own_name(&self, published: &TableName) -> TableName {
         let sources = self.source_default_schema.as_deref().unwrap_or_default();
-        published.moved(sources, self.default_schema.as_deref())
+        let configured = published.moved(sources, self.default_schema.as_deref());
+        self.table_configured_as(&configured).clone()
     }
 
     /// Refuses the keys of an entry that have nothing to act on.
     pub(super) fn check_sync(&self, table: &TableConfig) -> Result<(), Problem> {
+        self.check_peer_names(table)?;
         let has_rule = table.sync.conflict.is_some();
         let cause = "needs a [peer]; add one, or remove it";
         refuse_if(has_rule && self.peer.is_none(), "conflict", cause)?;

@@ -80,8 +80,9 @@ impl TableConfig {
         for pattern in self.except.iter_mut().chain([&mut self.name]) {
             *pattern = pattern.moved(from, to);
         }
-        for reference in &mut self.references {
-            reference.table = reference.table.moved(from, to);
+        let headers = self.references.iter_mut().map(|it| &mut it.table);
+        for table in headers.chain(&mut self.sync.names.table) {
+            *table = table.moved(from, to);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A `[[table]]` entry as it is written. The comments on its fields are what editors show.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -12,6 +13,7 @@ use super::error::{Problem, refuse_if};
 use super::file::{each, within};
 use super::layer::Layer;
 use super::names::{ColumnName, TableName, TablePattern, ident};
+use super::peer_names::PeerNames;
 use super::sync::{ConflictRule, Direction, TableSync};
 use super::table::{
     Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig,
@@ -97,6 +99,10 @@ pub(super) struct TableSection {
     /// With a [peer]: which value stays where both sides have changed a column. Default: that of
     /// [peer].
     conflict: Option<ConflictRule>,
+    /// With a [peer]: the table's name there. Default: `name`.
+    peer_name: Option<Parsed<TableName>>,
+    /// With a [peer]: its names for the columns that it names otherwise, by the source's.
+    peer_columns: Option<BTreeMap<String, Parsed<ColumnName>>>,
 }
 
 fn key_schema(_: &mut SchemaGenerator) -> Schema {
@@ -177,6 +183,11 @@ impl TableSection {
                 direction: self.direction.unwrap_or_default(),
                 additive: list("additive", self.additive)?,
                 conflict: self.conflict,
+                names: PeerNames {
+                    table: self.peer_name.map(|name| name.0),
+                    columns: peer_columns(self.peer_columns.unwrap_or_default())?,
+                    sources_table: None,
+                },
                 modified: self.modified.map(|Parsed(ColumnName(column))| column),
             },
             layer: Layer {
@@ -302,6 +313,20 @@ fn key_spec(written: &Value) -> Result<KeySpec, Problem> {
             r#"expected a list of columns, as in ["id"], or "all""#,
         )),
     }
+}
+
+fn peer_columns(
+    written: BTreeMap<String, Parsed<ColumnName>>,
+) -> Result<BTreeMap<String, String>, Problem> {
+    let key = "peer_columns";
+    let mut columns = BTreeMap::new();
+    for (name, Parsed(ColumnName(peers))) in written {
+        let parsed = name.parse::<ColumnName>();
+        let ColumnName(name) = parsed.map_err(|cause| Problem::at(key, cause))?;
+        let cause = format!("names {} twice; remove one", ident(&name));
+        refuse_if(columns.insert(name, peers).is_some(), key, &cause)?;
+    }
+    Ok(columns)
 }
 
 fn at_least_one(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::agreement::{Offer, OfferedColumn};
 use super::catalog::{Attribute, Catalog, Relation};
 use super::column::{Column, Conversion};
 use super::draft::Draft;
@@ -28,6 +29,32 @@ pub(super) struct Assembler<'a> {
 }
 
 impl Assembler<'_> {
+    /// With a peer, notes what the draft offers, and gives it the form that both sides have.
+    pub(super) fn agree(&self, draft: &mut Draft) {
+        let config = self.config;
+        if config.peer.is_none() {
+            return;
+        }
+        let published = |column: &String| draft.published_name(column).to_owned();
+        let offered = |attribute: &&Attribute| {
+            let column = self.own_column(draft, attribute);
+            OfferedColumn {
+                name: published(&column.name),
+                data_type: column.data_type,
+                published: column.published,
+            }
+        };
+        let offer = Arc::new(Offer {
+            key: draft.key.iter().flatten().map(published).collect(),
+            columns: draft.published.iter().map(offered).collect(),
+        });
+        let label = config.published_name(draft.name).to_string();
+        if let Some(terms) = config.agreement.terms(config.side, &label, &offer) {
+            draft.accept(terms);
+        }
+        draft.offer = Some(offer);
+    }
+
     /// Notes every problem of the draft. A table that lacks only privileges is still built.
     pub(super) fn table(&self, draft: &Draft, problems: &mut Problems) -> Option<Table> {
         let mut faults = draft.problems.clone();
@@ -71,6 +98,7 @@ impl Assembler<'_> {
             label: self.config.published_name(draft.name).to_string(),
             entry: draft.entry.clone(),
             related: Related::default(),
+            offer: draft.offer.clone(),
             row,
             source: self.source(draft, &output),
             output,
@@ -121,6 +149,25 @@ impl Assembler<'_> {
     }
 
     fn column(&self, draft: &Draft, attribute: &Attribute) -> Column {
+        let mut column = self.own_column(draft, attribute);
+        let name = draft.published_name(&attribute.name);
+        let Some(common) = draft.terms.as_ref().and_then(|it| it.common_type(name)) else {
+            return column;
+        };
+        if let Some(data_type) = common.read_as {
+            // A tracker's triggers keep a key in its own type.
+            let is_key = draft.key.iter().flatten().any(|it| *it == attribute.name);
+            if is_key && draft.entry.needs.tracker {
+                return column;
+            }
+            column.data_type = data_type;
+        }
+        column.published = common.published;
+        column
+    }
+
+    /// The column as its side would publish it alone.
+    fn own_column(&self, draft: &Draft, attribute: &Attribute) -> Column {
         let name = attribute.name.clone();
         let settings = draft.settings();
         let is_outbox_text = draft.entry.needs.is_outbox && Outbox::AS_TEXT.contains(&&*name);
@@ -188,7 +235,7 @@ impl Assembler<'_> {
         let [key, value] = self.avro_schemas(draft, row, &namespace);
         let key = finish(key, Layout::of_key, "key")?;
         let value = finish(value, Layout::of_row, "value")?;
-        let in_key = |column: &String| key.layout.position(column);
+        let in_key = |column: &String| key.layout.position(draft.published_name(column));
         let route = draft.route.as_ref().map(|(header, columns)| Route {
             header: header.clone(),
             key_fields: columns.iter().filter_map(in_key).collect(),
@@ -208,13 +255,14 @@ impl Assembler<'_> {
     fn avro_schemas(&self, draft: &Draft, row: &RowFormat, namespace: &str) -> [Value; 2] {
         let Config { form, types, .. } = *self.config;
         let mut fields = Vec::new();
-        for column in &row.columns {
+        let names = Vec::from_iter(row.columns.iter().map(|it| draft.published_name(&it.name)));
+        for (column, name) in row.columns.iter().zip(&names) {
             let hashed = draft.settings().hash.contains(&column.name);
             let counterpart = column.published.counterpart.as_ref();
             let sql_type = counterpart.unwrap_or(&column.data_type.declared);
             fields.push(FieldSpec {
-                name: field_name(&column.name, &row.columns, types),
-                column: &column.name,
+                name: field_name(name, &names, types),
+                column: name,
                 avro: &column.published.schema,
                 sql_type: (!hashed).then(|| sql_type.clone()),
                 hashed,
@@ -240,9 +288,9 @@ impl Assembler<'_> {
 }
 
 /// Debezium's consumers know its names, so with its types they are kept wherever they are distinct.
-fn field_name(column: &str, columns: &[Column], types: Types) -> String {
+fn field_name(column: &str, columns: &[&str], types: Types) -> String {
     let plain = names::underscored(column);
-    let is_namesake = |it: &&Column| names::underscored(&it.name) == plain;
+    let is_namesake = |it: &&&str| names::underscored(it) == plain;
     let namesakes = columns.iter().filter(is_namesake);
     if plain == column || (types == Types::Debezium && namesakes.count() == 1) {
         plain

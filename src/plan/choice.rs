@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::catalog::{Attribute, Catalog, Relation};
 use super::layers::Layers;
 use super::{Plan, TableEntry};
-use crate::config::{TableConfig, TableName, ident};
+use crate::config::{Config, Side, TableConfig, TableName, ident};
 use crate::error::{Error, Kind, Result};
 
 /// A table that an entry selects, whether or not it can be published.
@@ -24,8 +24,9 @@ pub(super) struct Chosen<'a> {
     pub(super) attributes: Option<&'a [Attribute]>,
 }
 
-/// The selected tables, by name.
+/// The selected tables, by the source's name for them.
 pub(super) fn choose<'a>(
+    config: &Config,
     entries: &'a [TableEntry],
     catalog: &'a Catalog,
     plan: &mut Plan,
@@ -47,10 +48,11 @@ pub(super) fn choose<'a>(
         matched.retain(|(name, relation)| {
             relation.is_table()
                 && entry.settings.selects(name)
+                && !config.is_displaced(name)
                 && !catalog.dialect.is_internal(name)
                 && !goes_with_parent(relation.id)
         });
-        for name in check_pattern(entry, &matched, plan) {
+        for name in check_pattern(config, entry, &matched, plan) {
             first_entries.entry(name).or_insert(entry);
         }
     }
@@ -81,11 +83,13 @@ pub(super) fn choose<'a>(
             attributes,
         });
     }
+    chosen.sort_by_cached_key(|table| config.published_name(&table.name));
     chosen
 }
 
 /// Returns the matched tables whose rows this server has. Only they can be held for a fault.
 fn check_pattern<'a>(
+    config: &Config,
     entry: &TableEntry,
     matched: &[(&'a TableName, &&Relation)],
     plan: &mut Plan,
@@ -105,7 +109,7 @@ fn check_pattern<'a>(
         }
     }
     let attributes = matched.iter().flat_map(|(_, it)| &it.attributes);
-    for error in unknown_columns(&entry.settings, attributes) {
+    for error in unknown_columns(config, &entry.settings, attributes) {
         let error = entry.in_entry(error.about(pattern));
         plan.problems.errors.push(error.caused_by(&present));
     }
@@ -114,10 +118,18 @@ fn check_pattern<'a>(
 
 /// A misspelt `exclude` or `hash` would publish what it was meant to hide, so it is refused.
 pub(super) fn unknown_columns<'a>(
+    config: &Config,
     settings: &TableConfig,
     attributes: impl Iterator<Item = &'a Attribute> + Clone,
 ) -> Vec<Error> {
     let mut problems = Vec::new();
+    for column in settings.sync.names.own_columns() {
+        problems.extend(find(attributes.clone(), column, "peer_columns").err());
+    }
+    // The other settings name the source's columns, which the peer need not have.
+    if config.side == Side::Peer {
+        return problems;
+    }
     for (setting, columns) in [
         ("exclude", &settings.exclude),
         ("ignore", &settings.ignore),

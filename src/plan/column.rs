@@ -32,7 +32,7 @@ pub(crate) enum Conversion {
 }
 
 /// What a conversion makes of a type.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct AvroType {
     pub(crate) schema: Value,
     /// How two values could become one, which makes the column unfit for a key.

@@ -3,7 +3,9 @@
 //! Invariant: drafting goes on after a problem as well as it can, so that no problem hides another.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use super::agreement::{Offer, Terms};
 use super::catalog::{Attribute, Relation, RelationId};
 use super::choice::{self, Chosen};
 use super::{Outbox, TableEntry};
@@ -26,6 +28,9 @@ pub(super) struct Draft<'a> {
     pub(super) route: Option<(TableName, Vec<String>)>,
     /// The route added columns to the key, so a row can change its key and keep its identity.
     pub(super) movable: bool,
+    /// With a peer: what this side offers, and the terms that the other side's offer gives.
+    pub(super) offer: Option<Arc<Offer>>,
+    pub(super) terms: Option<Terms>,
     pub(super) problems: Vec<Error>,
 }
 
@@ -43,10 +48,13 @@ impl<'a> Draft<'a> {
             stream: None,
             route: None,
             movable: false,
+            offer: None,
+            terms: None,
             problems: Vec::new(),
         };
         if table.written.name.exact().is_some() {
-            draft.problems = choice::unknown_columns(table.written, draft.attributes.iter());
+            draft.problems =
+                choice::unknown_columns(config, table.written, draft.attributes.iter());
         }
         if let Err(problem) = config.check_stamp(draft.settings()) {
             draft.problems.push(Kind::Config.error(problem));
@@ -58,7 +66,8 @@ impl<'a> Draft<'a> {
             draft.choose_key();
             draft.choose_columns();
             if draft.settings().topic.is_none() {
-                draft.stream = config.streams.iter().find(|it| it.carries(draft.name));
+                let name = config.configured_name(draft.name);
+                draft.stream = config.streams.iter().find(|it| it.carries(name));
             }
         }
         Ok(draft)
@@ -66,6 +75,25 @@ impl<'a> Draft<'a> {
 
     pub(super) fn settings(&self) -> &'a TableConfig {
         &self.entry.settings
+    }
+
+    /// The source's name for one of the table's columns.
+    pub(super) fn published_name<'n>(&self, column: &'n str) -> &'n str
+    where
+        'a: 'n,
+    {
+        self.settings().sync.names.published_column(column)
+    }
+
+    /// Puts the columns of the row and of the key in the order that both sides have.
+    pub(super) fn accept(&mut self, terms: Terms) {
+        let names = &self.settings().sync.names;
+        self.published
+            .sort_by_cached_key(|it| terms.place(names.published_column(&it.name)));
+        if let Some(key) = &mut self.key {
+            key.sort_by_key(|column| terms.place_in_key(names.published_column(column)));
+        }
+        self.terms = Some(terms);
     }
 
     pub(super) fn attribute(&self, column: &str, setting: &str) -> Result<&'a Attribute> {
@@ -128,7 +156,9 @@ impl<'a> Draft<'a> {
             )));
         }
         let is_listed = |name| listed.is_none_or(|it| it.contains(name)) || key.contains(name);
+        let names = &self.settings().sync.names;
         self.published = self.attributes.iter().collect();
+        self.published.retain(|it| !names.is_displaced(&it.name));
         self.published
             .retain(|it| is_listed(&it.name) && !is_withheld(&it.name));
         if self.published.is_empty() {

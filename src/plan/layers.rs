@@ -4,6 +4,7 @@
 //! table under `except` that another entry publishes, and a partition or a child of the table that
 //! they were written for.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::TableEntry;
@@ -40,9 +41,11 @@ impl<'a> Layers<'a> {
         if !is_table || own.is_some_and(|it| it.settings.query.is_some()) {
             return own.copied().cloned();
         }
+        let name = self.known_to_patterns_as(name);
         let mut patterns = self.patterns.iter().filter(|it| it.settings.selects(name));
         let mut entry = TableEntry::clone(own.or_else(|| patterns.next())?);
         for pattern in patterns {
+            let pattern = in_names_of(&entry, pattern);
             if entry.settings.add_pattern(&pattern.settings, has_column) {
                 entry.needs = pattern.needs.clone();
             }
@@ -63,12 +66,33 @@ impl<'a> Layers<'a> {
         let entry = self.entry(lineage[0], is_table, &has_column);
         let mut entry = entry.unwrap_or_else(|| first.clone());
         let of_ancestors = lineage[1..].iter().filter_map(|name| self.exact.get(name));
-        let matches = |it: &&&TableEntry| lineage.iter().any(|name| it.settings.name.matches(name));
+        let names = Vec::from_iter(lineage.iter().map(|name| self.known_to_patterns_as(name)));
+        let matches = |it: &&&TableEntry| names.iter().any(|name| it.settings.name.matches(name));
         for other in of_ancestors.chain(self.patterns.iter().filter(matches)) {
+            let other = in_names_of(first, other);
             entry
                 .settings
                 .add_hidden(&first.settings, &other.settings, &columns);
         }
         entry
     }
+
+    fn known_to_patterns_as<'n>(&'n self, name: &'n TableName) -> &'n TableName {
+        let own = self.exact.get(name).map(|it| &it.settings.sync.names);
+        own.and_then(|it| it.sources_table()).unwrap_or(name)
+    }
+}
+
+/// A pattern names the source's columns, which the peer's table of `entry` may name otherwise.
+fn in_names_of<'p>(entry: &TableEntry, pattern: &'p TableEntry) -> Cow<'p, TableEntry> {
+    let names = &entry.settings.sync.names;
+    if names.sources_table().is_none() {
+        return Cow::Borrowed(pattern);
+    }
+    let mut pattern = pattern.clone();
+    pattern.settings.rename_columns(names);
+    if let Some(column) = &mut pattern.needs.column {
+        column.name = names.own_column(&column.name).to_owned();
+    }
+    Cow::Owned(pattern)
 }

@@ -4,12 +4,15 @@
 //! column, key and privilege is found here, by name and in one pass, before a row is read.
 //!
 //! `choice` selects the tables, `draft` finds their columns and keys, `assemble` gives those types
-//! and schemas, and `references` relates the tables to each other.
+//! and schemas, and `references` relates the tables to each other. With a peer, `agreement` gives
+//! both sides' tables one form.
 
+pub(crate) mod agreement;
 mod assemble;
 pub(crate) mod catalog;
 mod choice;
 pub(crate) mod column;
+mod common_type;
 pub(crate) mod dialect;
 mod draft;
 mod equality;
@@ -80,7 +83,7 @@ impl TableEntry {
 
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
-    /// The mirrored tables that go on, by name.
+    /// The mirrored tables that go on, by the source's name for them.
     pub(crate) tables: Vec<Table>,
     pub(crate) outboxes: Vec<Outbox>,
     pub(crate) references: Vec<Reference>,
@@ -92,6 +95,8 @@ pub(crate) struct Plan {
     pub(crate) warnings: Vec<String>,
     /// Foreign keys that the order of events cannot follow, each with the reason.
     pub(crate) unordered: Vec<String>,
+    /// A table is not as the configuration's agreement has it.
+    pub(crate) is_beyond_agreement: bool,
 }
 
 impl Plan {
@@ -129,7 +134,7 @@ impl Plan {
 
     fn without(config: &Config, entries: &[TableEntry], catalog: &Catalog, lags: &Lags) -> Self {
         let mut plan = Self::default();
-        let chosen = choice::choose(entries, catalog, &mut plan);
+        let chosen = choice::choose(config, entries, catalog, &mut plan);
         let referrals = lag::referrals(&chosen, catalog);
         plan.lagging = lag::spread(lags, &chosen, &referrals);
         let goes_on = |label: &String| !plan.lagging.contains_key(label);
@@ -140,7 +145,10 @@ impl Plan {
         let mut drafts = Vec::new();
         for table in chosen.iter().filter(|it| goes_on(&it.name.to_string())) {
             match Draft::new(config, table) {
-                Ok(draft) if draft.problems.is_empty() => drafts.push(draft),
+                Ok(mut draft) if draft.problems.is_empty() => {
+                    assembler.agree(&mut draft);
+                    drafts.push(draft);
+                }
                 // This gives no table, but finds the draft's other problems.
                 Ok(draft) => _ = assembler.table(&draft, &mut plan.problems),
                 Err(cause) => plan.problems.add(&table.entry, &table.name, cause),
@@ -157,11 +165,15 @@ impl Plan {
         let (outboxes, mut drafts): (Vec<_>, _) =
             drafts.into_iter().partition(|it| it.entry.needs.is_outbox);
         let links = references::links(&drafts, catalog, &mut plan);
-        references::route_streams(&mut drafts, &links, &mut plan.problems);
+        references::route_streams(config, &mut drafts, &links, &mut plan.problems);
         let mut assemble = |draft| assembler.table(draft, &mut plan.problems);
         plan.tables = drafts.iter().filter_map(&mut assemble).collect();
         let outboxes = outboxes.iter().filter_map(assemble);
         plan.outboxes = outboxes.map(|table| Outbox { table }).collect();
+        plan.is_beyond_agreement = plan.tables.iter().any(|table| {
+            let is_known = |offer| config.agreement.knows(config.side, &table.label, offer);
+            !table.offer.iter().all(is_known)
+        });
         references::resolve(&links, &mut plan);
         plan.guards = lag::guards(&plan, &referrals);
         plan.check_topics();
@@ -189,7 +201,9 @@ impl Plan {
     }
 
     pub(crate) fn position(&self, name: &TableName) -> Option<usize> {
-        self.tables.binary_search_by(|it| it.name.cmp(name)).ok()
+        // The peer's own names need not be in order.
+        let in_order = self.tables.binary_search_by(|it| it.name.cmp(name)).ok();
+        in_order.or_else(|| self.tables.iter().position(|it| it.name == *name))
     }
 
     /// The mirrored tables by topic.

@@ -7,7 +7,7 @@ use petgraph::unionfind::UnionFind;
 use super::catalog::{Catalog, Relation, RelationId};
 use super::draft::Draft;
 use super::{Plan, Problems, Table, equality};
-use crate::config::{ReferenceConfig, TableName, ident};
+use crate::config::{Config, ReferenceConfig, TableName, ident};
 use crate::delta::reference::{Equality, Fields, Reference};
 use crate::error::{Kind, Result};
 
@@ -132,11 +132,17 @@ fn configured(detail: &Draft, written: &ReferenceConfig, header: Option<&Draft>)
 }
 
 /// In a stream of several partitions, adds each detail's reference to the header to its key.
-pub(super) fn route_streams(drafts: &mut [Draft], links: &Links, problems: &mut Problems) {
+pub(super) fn route_streams(
+    config: &Config,
+    drafts: &mut [Draft],
+    links: &Links,
+    problems: &mut Problems,
+) {
     let keys: BTreeMap<_, _> = drafts.iter().map(|it| (it.name, it.key.clone())).collect();
     for draft in drafts {
         let Some(stream) = draft.stream else { continue };
-        let header = match stream.tables[0].exact() {
+        let first = stream.tables[0].exact();
+        let header = match first.map(|name| config.table_configured_as(name)) {
             Some(header) if stream.partitions > 1 && header != draft.name => header,
             _ => continue,
         };

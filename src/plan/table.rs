@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::TableEntry;
+use super::agreement::Offer;
 use super::catalog::Relation;
 use super::column::{Column, DataType};
 use super::dialect::Tracker;
@@ -44,6 +45,8 @@ pub(crate) struct Table {
     pub(crate) source: TableSource,
     pub(crate) output: Output,
     pub(crate) related: Related,
+    /// `None` without a peer.
+    pub(super) offer: Option<Arc<Offer>>,
 }
 
 /// What a row is made of. For the diff, and for whoever writes or reads its bytes.
@@ -148,10 +151,25 @@ impl Table {
         attributes.any(|it| it.name == column && !it.indexed)
     }
 
+    /// The position of a column by this side's name for it, which its settings have too. Layouts
+    /// have the source's names.
+    pub(crate) fn field(&self, column: &str) -> Option<usize> {
+        self.row.columns.iter().position(|it| it.name == column)
+    }
+
+    /// The key's layout or the row's with this side's names, for writing to it.
+    pub(crate) fn own_layout(&self, schema: &Schema) -> Layout {
+        let names = &self.settings().sync.names;
+        let mut layout = Layout::clone(&schema.layout);
+        for field in &mut layout.fields {
+            field.column = names.own_column(&field.column).to_owned();
+        }
+        layout
+    }
+
     /// `None` unless all of the columns are published.
     pub(super) fn positions(&self, columns: &[String]) -> Option<Vec<usize>> {
-        let layout = &self.output.value.layout;
-        columns.iter().map(|it| layout.position(it)).collect()
+        columns.iter().map(|it| self.field(it)).collect()
     }
 
     /// `table` is this table's position in the plan.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::catalog::Relation;
 use super::column::StampKind;
-use super::{Plan, Table};
+use super::{Column, Plan, Table};
 use crate::config::{Config, ident};
 use crate::delta::reference::Reference;
 use crate::error::{Error, Kind, Result};
@@ -55,14 +55,14 @@ pub(super) fn problems(config: &Config, table: &Table) -> Vec<Error> {
 }
 
 fn is_stamp(table: &Table, column: &String) -> bool {
-    let field = table.output.value.layout.position(column);
+    let field = table.field(column);
     let stamp = field.and_then(|field| table.row.columns[field].data_type.stamp);
     stamp.is_some_and(|it| it != StampKind::Version) && !table.settings().as_text.contains(column)
 }
 
 fn can_add_up(table: &Table, column: &str) -> bool {
     let layout = &table.output.value.layout;
-    let Some(position) = layout.position(column) else {
+    let Some(position) = table.field(column) else {
         return false;
     };
     let field = &layout.fields[position];
@@ -89,7 +89,8 @@ pub(crate) fn differences(source: &Plan, peer: &Plan) -> Vec<String> {
     }
     for (index, (ours, theirs)) in source.tables.iter().zip(&peer.tables).enumerate() {
         let difference = if ours.output.key.hash != theirs.output.key.hash {
-            "the peer's has another key".to_owned()
+            let [ours, theirs] = [ours, theirs].map(describe_key);
+            format!("the peer's has another key: ({theirs}), and the source's ({ours})")
         } else if ours.output.value.hash != theirs.output.value.hash {
             match changed_columns(&ours.output.value.layout, &theirs.output.value.layout).first() {
                 Some((column, how)) => format!("on the peer, column {} {how}", ident(column)),
@@ -105,7 +106,21 @@ pub(crate) fn differences(source: &Plan, peer: &Plan) -> Vec<String> {
     found
 }
 
+fn describe_key(table: &Table) -> String {
+    let describe = |it: &Column| format!("{} {}", ident(&it.name), it.data_type.declared);
+    Vec::from_iter(table.key_columns().map(describe)).join(", ")
+}
+
+pub(crate) fn check_agreed(plan: &Plan) -> Result<()> {
+    if plan.is_beyond_agreement {
+        return Err(Kind::Conflict.error("a table has changed since the sides were compared"));
+    }
+    Ok(())
+}
+
 pub(crate) fn check_alike(source: &Plan, peer: &Plan) -> Result<()> {
+    check_agreed(source)?;
+    check_agreed(peer)?;
     differences(source, peer)
         .first()
         .map_or(Ok(()), |difference| Err(must_be_alike(difference)))
@@ -117,11 +132,12 @@ pub(crate) fn must_be_alike(difference: &str) -> Error {
     ))
 }
 
-fn references(plan: &Plan, table: usize) -> BTreeSet<(&[usize], usize, &[usize])> {
+fn references(plan: &Plan, table: usize) -> BTreeSet<(usize, BTreeSet<(&usize, &usize)>)> {
     let mut own = BTreeSet::new();
     for Reference { detail, header, .. } in &plan.references {
         if detail.table == table {
-            own.insert((&*detail.positions, header.table, &*header.positions));
+            let pairs = detail.positions.iter().zip(&header.positions);
+            own.insert((header.table, pairs.collect()));
         }
     }
     own

@@ -8,6 +8,7 @@ use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::error::Result;
 use crate::observe::lag::Lags;
+use crate::plan::agreement::Agreement;
 use crate::plan::catalog::Catalog;
 use crate::plan::{Plan, TableEntry};
 use crate::source::{Snapshot, Source};
@@ -51,6 +52,16 @@ pub(crate) fn plan_now(source: &mut dyn Source, config: &Config) -> Result<Plan>
     Holds::default().retry(config, |holds| {
         Description::read_now(source, config, &holds.tables())?.plan(config, holds.tables())
     })
+}
+
+/// Today's agreement of the source and the peer, for a command that runs no cycle. A table that has
+/// a problem is left to the command's own plan.
+pub(crate) fn agreement_now(sides: [(&mut dyn Source, &Config); 2]) -> Result<Agreement> {
+    let [source, peer] = sides.map(|(database, config)| {
+        let description = Description::read_now(database, config, &Lags::new());
+        description.map(|it| Plan::new(config, &it.entries, &it.catalog))
+    });
+    Ok(Agreement::between([&source?, &peer?]))
 }
 
 /// Finds, without reading a row, a server that is behind the checkpoint or hides one of its tables.

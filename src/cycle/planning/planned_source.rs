@@ -10,6 +10,7 @@ use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::observe::lag::Lags;
 use crate::plan::Plan;
+use crate::plan::agreement::Agreement;
 use crate::source::{Since, Snapshot, SnapshotInfo, Source};
 
 pub(crate) struct PlannedSource {
@@ -31,6 +32,7 @@ pub(crate) type PlannedSnapshot<'a> = (Box<dyn Snapshot + 'a>, Arc<Plan>);
 struct Planned {
     description: Description,
     lags: Lags,
+    agreement: Arc<Agreement>,
     plan: Arc<Plan>,
     position: SnapshotPosition,
     incarnation: String,
@@ -74,6 +76,13 @@ impl PlannedSource {
         Ok(Some((snapshot, plan)))
     }
 
+    /// The next plan is made under this agreement.
+    pub(crate) fn adopt(&mut self, agreement: &Arc<Agreement>) {
+        if self.config.agreement != *agreement {
+            Arc::make_mut(&mut self.config).agreement = agreement.clone();
+        }
+    }
+
     /// A read may fail only because a table was altered meanwhile. That is no reason to stop.
     pub(crate) fn explain(&mut self, error: Error) -> Error {
         let (Some(last), Kind::Config | Kind::Fatal) = (&self.planner.last, error.kind) else {
@@ -90,7 +99,12 @@ impl PlannedSource {
 }
 
 impl Planner {
-    /// Plans anew only if the catalog or the lags have changed.
+    /// Whether the last plan has found a table that its agreement does not know.
+    pub(crate) fn is_beyond_agreement(&self) -> bool {
+        self.last.iter().any(|last| last.plan.is_beyond_agreement)
+    }
+
+    /// Plans anew only if the catalog, the lags or the agreement have changed.
     pub(crate) fn plan(
         &mut self,
         snapshot: &mut dyn Snapshot,
@@ -98,6 +112,7 @@ impl Planner {
         lags: Lags,
     ) -> Result<Arc<Plan>> {
         let reusable = self.last.as_ref().filter(|last| last.has_same_lags(&lags));
+        let reusable = reusable.filter(|last| Arc::ptr_eq(&last.agreement, &config.agreement));
         if let Some(last) = reusable
             && last.is_current(snapshot.info())
             && config.source.config_table.is_none()
@@ -126,6 +141,7 @@ impl Planner {
         self.last = Some(Planned {
             description,
             lags,
+            agreement: config.agreement.clone(),
             plan: plan.clone(),
             position: snapshot.info().timeline.position(),
             incarnation: snapshot.info().incarnation.clone(),

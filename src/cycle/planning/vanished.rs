@@ -66,7 +66,7 @@ pub(crate) fn check_columns(
     }
     let published = earlier_layout(checkpoint, table, &mut |id| mirror.schema(id))?;
     for field in published.iter().flat_map(|layout| &layout.fields) {
-        let column = &field.column;
+        let column = &settings.sync.names.own_column(&field.column).to_owned();
         let is_listed = relation.attributes.iter().any(|it| it.name == *column);
         if !is_listed
             && !settings.exclude.contains(column)

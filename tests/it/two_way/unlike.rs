@@ -6,6 +6,13 @@ use crate::rig::Rig;
 on_both!(
     flat_records_do_not_name_the_peers_database,
     a_generated_column_gives_no_conflict,
+    columns_and_keys_may_be_in_another_order,
+    the_peer_may_have_other_names,
+    patterns_and_streams_go_by_the_sources_names,
+    wrong_peer_names_are_refused,
+    types_that_hold_the_same_values_need_no_setting,
+    a_value_that_does_not_fit_waits,
+    a_running_connector_follows_a_wider_type,
 );
 
 impl Pair {
@@ -57,5 +64,208 @@ fn a_generated_column_gives_no_conflict(pair: Pair) {
     source.execute("UPDATE line SET price = 5");
     peer.execute("UPDATE line SET amount = 7");
     pair.comes_to(["SELECT * FROM line"; 2], &["1 5 7 35"]);
+    assert_eq!(pair.conflict_summaries(), [""; 0]);
+}
+
+fn columns_and_keys_may_be_in_another_order(pair: Pair) {
+    let tables = [
+        "CREATE TABLE seat (hall int, place int, guest text, paid int, PRIMARY KEY (hall, place))",
+        "CREATE TABLE seat (paid int, place int, guest text, hall int, PRIMARY KEY (place, hall))",
+    ];
+    let pair = pair.with(tables, "{ name = 'seat' }");
+    let Pair { source, peer } = &pair;
+    source.execute("INSERT INTO seat VALUES (1, 2, 'Ann', 3)");
+    source.command(&["check"]).succeeds();
+    source.run_once();
+    source.execute("UPDATE seat SET guest = 'Bo'");
+    peer.execute("UPDATE seat SET paid = 4; INSERT INTO seat VALUES (7, 6, 'Cy', 5)");
+    source.command(&["diff"]).fails(3, &[]);
+    let query = "SELECT hall, place, guest, paid FROM seat ORDER BY hall";
+    pair.comes_to([query; 2], &["1 2 Bo 4", "5 6 Cy 7"]);
+    assert_eq!(pair.conflict_summaries(), [""; 0]);
+}
+
+/// The peer's names sort the other way round, and two of its columns have each other's names.
+const SHOPS: [&str; 2] = [
+    "CREATE TABLE shop_client (
+         id int PRIMARY KEY, given text, family text, credit int, seen timestamp(6) NULL);
+     CREATE TABLE shop_sale (
+         id int PRIMARY KEY, client int NOT NULL, seen timestamp(6) NULL,
+         FOREIGN KEY (client) REFERENCES shop_client (id))",
+    "CREATE TABLE kunde (
+         nr int PRIMARY KEY, given text, family text, guthaben int, stand timestamp(6) NULL);
+     CREATE TABLE auftrag (
+         id int PRIMARY KEY, kunde int NOT NULL, seen timestamp(6) NULL,
+         FOREIGN KEY (kunde) REFERENCES kunde (nr))",
+];
+const SHOP_ROWS: [&str; 2] = [
+    "SELECT s.id, c.id, given, family, credit
+     FROM shop_client c LEFT JOIN shop_sale s ON s.client = c.id ORDER BY c.id",
+    "SELECT a.id, nr, family, given, guthaben
+     FROM kunde k LEFT JOIN auftrag a ON a.kunde = k.nr ORDER BY nr",
+];
+const CLIENT_NAMES: &str = "name = 'shop_client', peer_name = 'kunde', peer_columns = { \
+    id = 'nr', given = 'family', family = 'given', credit = 'guthaben', seen = 'stand' }";
+const SALE_NAMES: &str =
+    "name = 'shop_sale', peer_name = 'auftrag', peer_columns = { client = 'kunde' }";
+
+fn trade_in_both_shops(pair: &Pair) {
+    let Pair { source, peer } = pair;
+    source.execute(
+        "INSERT INTO shop_client VALUES (1, 'Ann', 'Lee', 100, NULL);
+         INSERT INTO shop_sale VALUES (10, 1, NULL)",
+    );
+    source.command(&["check"]).succeeds();
+    source.run_once();
+    source.execute("UPDATE shop_client SET given = 'Anna', credit = credit - 30");
+    peer.execute(
+        "UPDATE kunde SET given = 'Li', guthaben = guthaben + 50; DELETE FROM auftrag;
+         INSERT INTO kunde VALUES (2, 'Ng', 'Bo', 5, NULL); INSERT INTO auftrag VALUES (20, 2, NULL)",
+    );
+    pair.comes_to(SHOP_ROWS, &["- 1 Anna Li 120", "20 2 Bo Ng 5"]);
+    assert_eq!(pair.conflict_summaries(), [""; 0]);
+}
+
+fn the_peer_may_have_other_names(pair: Pair) {
+    let client = format!("{CLIENT_NAMES}, additive = ['credit'], modified = 'seen'");
+    let pair = pair.with(SHOPS, &format!("{{ {client} }}, {{ {SALE_NAMES} }}"));
+    trade_in_both_shops(&pair);
+
+    let Pair { source, peer } = &pair;
+    source.command(&["pause", "shop_client"]).succeeds();
+    peer.execute("UPDATE kunde SET guthaben = 6 WHERE nr = 2");
+    source.run_once();
+    assert_eq!(lines(source, SHOP_ROWS[0])[1], "20 2 Bo Ng 5");
+    source.command(&["resume", "shop_client"]).succeeds();
+    pair.comes_to(SHOP_ROWS, &["- 1 Anna Li 120", "20 2 Bo Ng 6"]);
+}
+
+fn patterns_and_streams_go_by_the_sources_names(pair: Pair) {
+    let pattern = "name = 'shop_*', additive = ['credit'], modified = 'seen', conflict = 'latest'";
+    let entries = format!("{{ {pattern} }}, {{ {CLIENT_NAMES} }}, {{ {SALE_NAMES} }}");
+    let pair = pair.with(SHOPS, &entries);
+    let Pair { source, peer } = &pair;
+    peer.execute("CREATE TABLE shop_client (unrelated int PRIMARY KEY)");
+    source.configure(&format!(
+        "stream = [{{ topic = '{}', tables = ['shop_client', 'shop_s*'], partitions = 1 }}]",
+        source.topic("shop")
+    ));
+    trade_in_both_shops(&pair);
+}
+
+fn wrong_peer_names_are_refused(pair: Pair) {
+    for (entry, status, cause) in [
+        ("name = 'c*', peer_name = 'visit'", 2, "is for one table"),
+        (
+            "name = 'contact', peer_name = 'visit' }, { name = 'visit'",
+            2,
+            "would be one table on the peer",
+        ),
+        (
+            "name = 'contact', peer_columns = { phone = 'note', address = 'note' }",
+            2,
+            "gives note to both address and phone",
+        ),
+        (
+            "name = 'contact', peer_columns = { phon = 'note' }",
+            2,
+            "no column phon, which `peer_columns` needs",
+        ),
+        (
+            "name = 'contact', peer_columns = { phone = 'tel' }",
+            1,
+            "no column tel, which `peer_columns` needs",
+        ),
+        (
+            "name = 'contact', conflict = 'latest'",
+            2,
+            "is required by conflict",
+        ),
+    ] {
+        let settings = format!("peer.conflict = 'source'\ntable = [{{ {entry} }}]");
+        pair.source.configure(&settings);
+        pair.source.run_fails(status, &[cause]);
+    }
+}
+
+const STOCKS: [&str; 2] = [
+    "CREATE TABLE item (
+         id int PRIMARY KEY, amount bigint, name varchar(5), remark text, price decimal(6, 2),
+         weight decimal(12, 1), lot int, shelf int NOT NULL DEFAULT 0)",
+    "CREATE TABLE item (
+         id bigint PRIMARY KEY, amount smallint, name text, remark varchar(5), price decimal(9, 2),
+         weight decimal(6, 3), lot decimal(12, 0), shelf int)",
+];
+
+fn types_that_hold_the_same_values_need_no_setting(pair: Pair) {
+    let pair = pair.with(STOCKS, "{ name = 'item', additive = ['weight'] }");
+    let Pair { source, peer } = &pair;
+    source.execute("INSERT INTO item VALUES (1, -2, 'a', 'b', 3.25, 4.5, 6, 7)");
+    peer.execute("INSERT INTO item VALUES (2, 3, 'c', 'd', -4.75, 5.5, -7, 8)");
+    source.command(&["check"]).succeeds();
+    source.run_once();
+    source.execute("UPDATE item SET weight = weight + 1 WHERE id = 1");
+    peer.execute("UPDATE item SET weight = weight + 0.2, lot = 9 WHERE id = 1");
+    let query = "SELECT id, amount, name, remark, price, CAST(weight AS decimal(15, 3)), lot, shelf
+                 FROM item ORDER BY id";
+    pair.comes_to(
+        [query; 2],
+        &["1 -2 a b 3.25 5.700 9 7", "2 3 c d -4.75 5.500 -7 8"],
+    );
+    assert_eq!(pair.conflict_summaries(), [""; 0]);
+}
+
+fn a_value_that_does_not_fit_waits(pair: Pair) {
+    let pair = pair.with(STOCKS, "{ name = 'item' }");
+    let Pair { source, peer } = &pair;
+    let too_much = [
+        (source, "amount = 40000"),
+        (source, "remark = 'sixsix'"),
+        (source, "remark = 'five.  '"),
+        (source, "weight = 1000"),
+        (peer, "name = 'sixsix'"),
+        (peer, "price = 10000"),
+        (peer, "weight = 0.25"),
+        (peer, "lot = 3000000000"),
+        (peer, "shelf = NULL"),
+    ];
+    for id in 0..too_much.len() {
+        source.execute(&format!("INSERT INTO item (id) VALUES ({id})"));
+    }
+    source.run_once();
+    for (id, (side, value)) in too_much.iter().enumerate() {
+        side.execute(&format!("UPDATE item SET {value} WHERE id = {id}"));
+    }
+    peer.execute("INSERT INTO item (id, shelf) VALUES (3000000000, 1)");
+    let rows =
+        || [source, peer].map(|side| lines(side, "SELECT * FROM item WHERE id <> 99 ORDER BY id"));
+    let before = rows();
+    peer.execute("INSERT INTO item (id, shelf) VALUES (99, 1)");
+    source.launch_once().spawn().finish();
+    assert_eq!(rows(), before);
+    assert_eq!(source.value("SELECT shelf FROM item WHERE id = 99"), "1");
+    let conflicts = pair.conflicts();
+    assert_eq!(conflicts.len(), too_much.len() + 1, "{conflicts:?}");
+    assert!(conflicts.iter().all(|it| it["kind"] == "refused"));
+}
+
+fn a_running_connector_follows_a_wider_type(pair: Pair) {
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    let mut connector = source.start();
+    connector.wait_for_fresh_cycle();
+    let widen = if peer.is_postgres() {
+        "ALTER TABLE contact ALTER note TYPE bigint"
+    } else {
+        "ALTER TABLE contact MODIFY note bigint"
+    };
+    peer.execute(widen);
+    peer.execute("UPDATE contact SET note = 5 WHERE id = 1");
+    source.wait_for("SELECT count(*) = 1 FROM contact WHERE note = 5");
+    source.execute(widen);
+    source.execute("UPDATE contact SET note = 3000000000 WHERE id = 2");
+    peer.wait_for("SELECT count(*) = 1 FROM contact WHERE note = 3000000000");
+    connector.stop().succeeds();
+    pair.settles_in(1);
     assert_eq!(pair.conflict_summaries(), [""; 0]);
 }

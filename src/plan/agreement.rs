@@ -1,0 +1,94 @@
+//! The one form in which both sides of a two-way connector publish a table. Pure.
+//!
+//! Invariant: a side's [`Offer`] depends on that side alone, and the form on the two offers alone.
+//! So plans that were made from each other's current offers give equal rows equal images, which one
+//! mirror can stand for. The names and the order are the source's.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Plan;
+use super::column::{AvroType, DataType};
+use super::common_type::CommonType;
+use crate::config::Side;
+
+/// What the sides offered when they were last compared. It is empty without a peer.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Agreement {
+    /// The source's offers and the peer's, by label.
+    offers: [BTreeMap<String, Arc<Offer>>; 2],
+}
+
+/// A table as its side would publish it alone, under the source's names.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Offer {
+    pub(super) key: Vec<String>,
+    pub(super) columns: Vec<OfferedColumn>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct OfferedColumn {
+    pub(super) name: String,
+    pub(super) data_type: Arc<DataType>,
+    pub(super) published: AvroType,
+}
+
+impl Agreement {
+    /// Takes the source's plan and the peer's, whatever agreement they were made under.
+    pub(crate) fn between(plans: [&Plan; 2]) -> Self {
+        let offers = plans.map(|plan| {
+            let offers = plan.tables.iter().map(|it| (&it.label, it.offer.clone()));
+            let offers = offers.filter_map(|(label, offer)| Some((label.clone(), offer?)));
+            offers.collect()
+        });
+        Self { offers }
+    }
+
+    /// Whether the other side was planned with this offer in mind.
+    pub(super) fn knows(&self, side: Side, label: &str, offer: &Arc<Offer>) -> bool {
+        self.offers[side as usize].get(label) == Some(offer)
+    }
+
+    /// `None` if the other side offers no such table.
+    pub(super) fn terms(&self, side: Side, label: &str, own: &Arc<Offer>) -> Option<Terms> {
+        let other = self.offers[side.other() as usize].get(label)?;
+        let (source, peer) = match side {
+            Side::Source => (own.clone(), other.clone()),
+            Side::Peer => (other.clone(), own.clone()),
+        };
+        Some(Terms { source, peer })
+    }
+}
+
+impl Offer {
+    fn place(&self, column: &str) -> Option<usize> {
+        self.columns.iter().position(|it| it.name == column)
+    }
+
+    fn column(&self, name: &str) -> Option<&OfferedColumn> {
+        self.columns.get(self.place(name)?)
+    }
+}
+
+/// Both sides' offers of one table. Columns go by the source's names.
+pub(super) struct Terms {
+    source: Arc<Offer>,
+    peer: Arc<Offer>,
+}
+
+impl Terms {
+    /// Sorts the columns of a row.
+    pub(super) fn place(&self, column: &str) -> usize {
+        self.source.place(column).unwrap_or(usize::MAX)
+    }
+
+    /// Sorts the columns of a key.
+    pub(super) fn place_in_key(&self, column: &str) -> Option<usize> {
+        self.source.key.iter().position(|it| it == column)
+    }
+
+    /// `None` where each side keeps its own type, be they alike or not.
+    pub(super) fn common_type(&self, column: &str) -> Option<CommonType> {
+        CommonType::of(self.source.column(column)?, self.peer.column(column)?)
+    }
+}
