@@ -15,7 +15,8 @@ Exit status: 0 the connector can run, warnings or not; 2 the configuration does 
 1 any other problem.";
 
 pub(super) fn run(common: &Common) -> Result<()> {
-    let config = common.load()?;
+    // A side that cannot be asked is in the report.
+    let config = common.load_agreed().or_else(|_| common.load())?;
     let mut peer = None;
     if let Some(peer_config) = common.peer_config(&config) {
         peer = Some(check::PeerAccess {

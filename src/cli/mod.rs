@@ -36,6 +36,7 @@ use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::config::{Config, OnTableError, PasswordSource, SourceConfig};
+use crate::cycle::planning::description::agreement_now;
 use crate::cycle::planning::description::plan_now as plan;
 use crate::cycle::two_way::Peer;
 use crate::cycle::two_way::ledger::OpenPartner;
@@ -183,6 +184,18 @@ impl Common {
             config = config.in_default_schema(schema).map_err(in_file)?;
         }
         Ok(Arc::new(config))
+    }
+
+    /// For a command that plans: a two-way connector's tables have the form that both sides share.
+    fn load_agreed(&self) -> Result<Arc<Config>> {
+        let mut config = self.load()?;
+        if let Some(peer) = self.peer_config(&config) {
+            let mut ours = self.open_source(&config)?;
+            let mut theirs = self.open_source(&peer)?;
+            let agreement = agreement_now([(ours.as_mut(), &config), (theirs.as_mut(), &peer)])?;
+            Arc::make_mut(&mut config).agreement = Arc::new(agreement);
+        }
+        Ok(config)
     }
 
     fn load_for_subscriber(&self) -> Result<Arc<Config>> {

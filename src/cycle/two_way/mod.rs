@@ -8,6 +8,7 @@
 //! other side has merged that row into its own and committed. Whatever the other side then holds
 //! beyond it is its own edit, and comes back in its turn.
 
+mod agreeing;
 pub(crate) mod change;
 mod committed;
 pub(crate) mod conflict;
@@ -67,10 +68,10 @@ impl Peer {
         source: &mut PlannedSource,
         holds: &mut Holds,
     ) -> Result<Option<Outcome>> {
-        let mut outcome = self.both_turns(leadership, source, holds)?;
+        let mut outcome = self.agreed_turns(leadership, source, holds)?;
         // Rows that the peer deleted have stayed in the source, whose turn brings them back.
         if let Some(first) = outcome.take_if(|outcome| outcome.backlog) {
-            let second = self.both_turns(leadership, source, holds)?;
+            let second = self.agreed_turns(leadership, source, holds)?;
             let both = second.into_iter().fold(first, combine);
             outcome = Some(Outcome {
                 backlog: false,
@@ -78,6 +79,26 @@ impl Peer {
             });
         }
         Ok(outcome)
+    }
+
+    fn agreed_turns(
+        &mut self,
+        leadership: &mut Leadership,
+        source: &mut PlannedSource,
+        holds: &mut Holds,
+    ) -> Result<Option<Outcome>> {
+        match self.both_turns(leadership, source, holds) {
+            // A migration is no failure: the sides are compared and met again.
+            Err(error) if error.kind == Kind::Conflict && self.is_beyond_agreement(source) => {
+                self.disconnect();
+                self.both_turns(leadership, source, holds)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn is_beyond_agreement(&self, source: &PlannedSource) -> bool {
+        source.planner.is_beyond_agreement() || self.source.planner.is_beyond_agreement()
     }
 
     fn both_turns(
@@ -88,6 +109,9 @@ impl Peer {
     ) -> Result<Option<Outcome>> {
         if leadership.leader.is_none() || self.partners.is_none() {
             self.disconnect();
+            if !agreeing::agree(leadership, [source, &mut self.source], holds)? {
+                return Ok(None);
+            }
             let recovered = leadership.begin(source, holds, |_, snapshot| snapshot.validate())?;
             let Some((mut cycle, ())) = recovered else {
                 return Ok(None);
@@ -188,6 +212,7 @@ fn read_source<'a>(
     holds: &mut Holds,
 ) -> Result<Option<(Cycle<'a>, CycleRead)>> {
     leadership.begin(source, holds, |cycle, snapshot| {
+        two_way::check_agreed(&cycle.plan)?;
         meeting::check_shared_past(&cycle.leader.checkpoint, &cycle.plan)?;
         failpoint::pass("after-snapshot");
         // A slice would be published before the rest of its table had been delivered.

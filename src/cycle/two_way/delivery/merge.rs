@@ -260,8 +260,8 @@ impl<'a> Merger<'a> {
         Rule {
             layout,
             ignored: &table.row.ignored,
-            modified: settings.modified().and_then(|it| layout.position(it)),
-            additive: additive.filter_map(|it| layout.position(it)).collect(),
+            modified: settings.modified().and_then(|it| table.field(it)),
+            additive: additive.filter_map(|it| table.field(it)).collect(),
             giver: self.giver,
             conflict: conflict.map(|common| settings.sync.conflict.unwrap_or(common)),
         }
@@ -301,8 +301,8 @@ fn mapping((table, number): (&Table, u32)) -> TableMapping {
         soft_delete: None,
         restamped: table.row.ignored.clone(),
         is_read_back: true,
-        key: (*table.output.key.layout).clone(),
-        row: (*table.output.value.layout).clone(),
+        key: table.own_layout(&table.output.key),
+        row: table.own_layout(&table.output.value),
         key_schema: table.output.key.text.clone(),
     }
 }

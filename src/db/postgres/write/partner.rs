@@ -31,13 +31,23 @@ const GRANT_FOR_OWN_TABLES: &str = "
                   AND has_schema_privilege('strandline', 'CREATE'))
             THEN format('GRANT USAGE, CREATE ON SCHEMA strandline TO %I', current_user) END)::text";
 
+/// A condition on the row `t`. The other side's integers may be wider, and then match no row.
+fn has_incoming_value(column: &PgColumn) -> String {
+    let (incoming, own) = (column.incoming(), &column.sql_type);
+    if own.is_array || !["int2", "int4", "int8"].contains(&own.item_type.as_str()) {
+        return column.equals("t", &incoming);
+    }
+    let fits = format!("{incoming}::numeric BETWEEN {} AND {}", i64::MIN, i64::MAX);
+    let value = format!("CASE WHEN {fits} THEN {incoming}::int8 END");
+    format!("t.{} = {value}", column.quoted())
+}
+
 /// A `FROM` clause for the stored rows `t` that have these rows' keys, and its parameters.
 fn stored_rows(table: &PgTable, rows: &[EventRow]) -> Result<(String, TextArrays)> {
     let mut parameters = TextArrays::default();
     let wanted = parameters.add(table, |column| column.is_key, rows);
     let wanted = wanted.map_err(|refusal| refusal.into_error(&table.name))?;
-    let is_equal = |column: &PgColumn| column.equals("t", &column.incoming());
-    let has_key = Vec::from_iter(table.key().map(is_equal)).join(" AND ");
+    let has_key = Vec::from_iter(table.key().map(has_incoming_value)).join(" AND ");
     let from = format!("{} t JOIN {wanted} i ON {has_key}", table.sql);
     Ok((from, parameters))
 }

@@ -97,7 +97,9 @@ impl TargetSchema for &WriteSession {
             // Rows that differ only in a generated column are two rows for `verify`.
             column.identifies |= table.is_keyless;
             column.format = column.format.with_delimiter(column.sql_type.delimiter);
-            if !column.is_generated() && always_loses_precision(field, &column.format, full_type) {
+            // In two-way sync only the row whose value does not fit waits.
+            let must_hold_all = !column.is_generated() && !mapping.is_read_back;
+            if must_hold_all && always_loses_precision(field, &column.format, full_type) {
                 table.unfit = Some(Refusal::because(format!(
                     "column {} of {name} is of type {full_type}, \
                      which cannot hold every {source_type}",
