@@ -15,6 +15,7 @@ mod rowwise;
 mod sql;
 mod sqlserver;
 mod text;
+mod trigger_body;
 mod watch;
 mod write;
 

@@ -7,7 +7,7 @@
 mod keys;
 mod preparation;
 
-use super::{Batch, StoredPosition, TableMapping, Target};
+use super::{Batch, StoredPosition, TableMapping, Target, Verdict};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source;
@@ -29,8 +29,12 @@ pub(crate) trait Partner: Target {
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool>;
-    /// Whether these deletes would set off a foreign key's action.
-    fn would_cascade(&mut self, deletes: &Batch) -> Result<bool>;
+    /// Whether these deletes would set off a foreign key's action in one of the `synced` tables.
+    fn would_cascade(&mut self, synced: &[Table], deletes: &Batch) -> Result<bool>;
+    /// [`Target::write`], for rows of the `synced` tables. No trigger runs that does more than
+    /// stamp a row. In other tables, foreign keys act as they do for the application, and a delete
+    /// that only such a table forbids is refused as [`super::RefusalKind::Permanent`].
+    fn write_changes(&mut self, synced: &[Table], batches: &[Batch]) -> Result<Verdict>;
 
     /// Undoes all since [`Self::begin_exchange`], and begins again.
     fn start_over(&mut self) -> Result<()>;
@@ -50,6 +54,8 @@ pub(crate) trait Partner: Target {
     /// The statements with which an administrator makes the change. It runs none of them.
     fn recounting(&mut self, table: &Table, recount: &Recount) -> Result<Vec<String>>;
 
+    /// The triggers that would run on our writes to the table, and must not.
+    fn unguarded_triggers(&mut self, table: &Table) -> Result<Vec<UnguardedTrigger>>;
     /// The statements that would grant what is missing to write these tables.
     fn missing_grants(&mut self, tables: &[Table]) -> Result<Vec<String>>;
 }
@@ -60,4 +66,10 @@ pub(crate) struct Recount<'a> {
     pub(crate) counter: Counter,
     /// The other side is on the same server.
     pub(crate) shares_server: bool,
+}
+
+pub(crate) struct UnguardedTrigger {
+    pub(crate) name: String,
+    /// The statements that make it skip our writes.
+    pub(crate) guard: Vec<String>,
 }

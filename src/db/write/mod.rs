@@ -47,8 +47,7 @@ pub(crate) struct SqlTarget<D: Executor> {
     published: TableNames,
     /// No table is kept beyond its transaction, or a new trigger or type would escape its proof.
     tables: HashMap<(SchemaId, SchemaId), Matched<D>>,
-    /// What [`crate::target::Partner::has_generated_key`] has found in this transaction.
-    generated_keys: HashMap<TableName, bool>,
+    exchange: ExchangeState,
     /// The format and the text of the stored position when the transaction began.
     began_at: Option<(i32, String)>,
 }
@@ -63,7 +62,7 @@ impl<D: Executor> SqlTarget<D> {
             purpose: Purpose::Read,
             published: TableNames::new(),
             tables: HashMap::new(),
-            generated_keys: HashMap::new(),
+            exchange: ExchangeState::default(),
             began_at: None,
         })
     }
@@ -72,7 +71,7 @@ impl<D: Executor> SqlTarget<D> {
         self.purpose = purpose;
         self.published = published.clone();
         self.tables.clear();
-        self.generated_keys.clear();
+        self.exchange = ExchangeState::default();
         self.server.begin(purpose)
     }
 

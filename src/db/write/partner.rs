@@ -4,21 +4,37 @@
 //! one side's lock while it asks for the other's, so with a shared lock two connectors of opposite
 //! roles would wait for each other.
 
+use std::collections::{HashMap, HashSet};
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Executor, Matched, OwnTable, Purpose, SqlTarget, TableNames, TargetType, Write};
 use crate::config::TableName;
 use crate::error::Result;
+use crate::event::envelope::Op;
 use crate::plan::Table;
 use crate::source::{self, Read, Rows};
-use crate::target::partner::{Counter, KeyGenerator, Recount};
-use crate::target::{Batch, Partner, StoredPosition, TableMapping};
+use crate::target::partner::{Counter, KeyGenerator, Recount, UnguardedTrigger};
+use crate::target::{
+    Batch, Partner, Refusal, RefusalKind, StoredPosition, TableMapping, Target, Verdict,
+};
 
 /// The form in which [`Partner::current`] gives its rows.
 pub(crate) const WHOLE_ROWS: Read = Read::Images {
     rows: &Rows::All,
     expected: None,
 };
+
+/// What is known for as long as one transaction lasts.
+#[derive(Default)]
+pub(crate) struct ExchangeState {
+    generated_keys: HashMap<TableName, bool>,
+    /// The server has been told which tables are synced.
+    knows_synced: bool,
+    /// The tables whose triggers have been looked at, and the refusal for each that has a wrong one.
+    inspected: HashSet<TableName>,
+    unwritable: HashMap<TableName, Refusal>,
+}
 
 /// What a database supplies for two-way sync. [`Partner`] describes the methods that it has too.
 pub(crate) trait TwoWayServer: Executor {
@@ -33,7 +49,12 @@ pub(crate) trait TwoWayServer: Executor {
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool>;
+    fn set_synced(&mut self, tables: &[Table]);
     fn would_cascade(&mut self, deletes: &Write<Self::Type>) -> Result<bool>;
+    /// Whether a row of a synced table refers to one of these, by any foreign key.
+    fn have_synced_details(&mut self, deletes: &Write<Self::Type>) -> Result<bool>;
+    /// Also has the table's other triggers turned off for this transaction's writes, where it can.
+    fn unguarded_triggers(&mut self, table: &Table) -> Result<Vec<UnguardedTrigger>>;
     fn has_generated_key(&self, table: &Table) -> Result<bool>;
     fn key_generators(&self, table: &Table) -> Result<Vec<Option<KeyGenerator>>>;
     fn recounting(&self, table: &Table, recount: &Recount) -> Result<Vec<String>>;
@@ -45,6 +66,52 @@ pub(crate) trait TwoWayServer: Executor {
     fn run_with_bytes(&self, bytes: &[u8], statement: impl FnOnce(&str) -> String) -> Result<()>;
     /// Visits the values of a query that has one column, of bytes.
     fn each_bytes(&self, query: &str, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+}
+
+impl<D: TwoWayServer> SqlTarget<D> {
+    fn set_synced(&mut self, tables: &[Table]) {
+        if !std::mem::replace(&mut self.exchange.knows_synced, true) {
+            self.server.set_synced(tables);
+        }
+    }
+
+    /// A trigger may have been created since the start.
+    fn check_triggers(&mut self, table: &Table) -> Result<Verdict> {
+        let name = &table.name;
+        if self.exchange.inspected.insert(name.clone())
+            && let Some(trigger) = self.server.unguarded_triggers(table)?.first()
+        {
+            let refusal = Refusal::because(format!(
+                "the trigger {} of {name} would run again for this edit",
+                trigger.name
+            ));
+            let refusal = refusal.with_remedy("give it the guard that `strandline check` prints");
+            self.exchange.unwritable.insert(name.clone(), refusal);
+        }
+        Ok(self
+            .exchange
+            .unwritable
+            .get(name)
+            .cloned()
+            .map_or(Ok(()), Err))
+    }
+
+    /// No other change of the cycle can remove a detail that is not synced.
+    fn explain(&mut self, mut refusal: Refusal, batches: &[Batch]) -> Result<Refusal> {
+        // That is an option of `apply`.
+        refusal.remedy.take_if(|it| it.contains("--as-replica"));
+        if let [deletes] = batches
+            && (deletes.op, refusal.kind) == (Op::Delete, RefusalKind::Reference)
+        {
+            let table = self.table(deletes.mapping)?;
+            if !self.server.have_synced_details(&(table, deletes))? {
+                let cause = format!("a table that is not synced refers to it: {}", refusal.cause);
+                let remedy = "remove that table's rows, or put the row back where it was deleted";
+                return Ok(Refusal::because(cause).with_remedy(remedy));
+            }
+        }
+        Ok(refusal)
+    }
 }
 
 impl<D: TwoWayServer> Partner for SqlTarget<D> {
@@ -71,9 +138,24 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
         self.server.current(table, &stored, images, locks, visit)
     }
 
-    fn would_cascade(&mut self, deletes: &Batch) -> Result<bool> {
+    fn would_cascade(&mut self, synced: &[Table], deletes: &Batch) -> Result<bool> {
+        self.set_synced(synced);
         let table = self.table(deletes.mapping)?;
         self.server.would_cascade(&(table, deletes))
+    }
+
+    fn write_changes(&mut self, synced: &[Table], batches: &[Batch]) -> Result<Verdict> {
+        self.set_synced(synced);
+        let is_written = |table: &&Table| batches.iter().any(|it| it.mapping.table == table.name);
+        for table in synced.iter().filter(is_written) {
+            if let Err(refusal) = self.check_triggers(table)? {
+                return Ok(Err(refusal));
+            }
+        }
+        match self.write(batches)? {
+            Ok(()) => Ok(Ok(())),
+            Err(refusal) => self.explain(refusal, batches).map(Err),
+        }
     }
 
     fn start_over(&mut self) -> Result<()> {
@@ -111,11 +193,13 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
     }
 
     fn has_generated_key(&mut self, table: &Table) -> Result<bool> {
-        if let Some(&known) = self.generated_keys.get(&table.name) {
+        if let Some(&known) = self.exchange.generated_keys.get(&table.name) {
             return Ok(known);
         }
         let is_generated = self.server.has_generated_key(table)?;
-        self.generated_keys.insert(table.name.clone(), is_generated);
+        self.exchange
+            .generated_keys
+            .insert(table.name.clone(), is_generated);
         Ok(is_generated)
     }
 
@@ -137,6 +221,10 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
 
     fn recounting(&mut self, table: &Table, recount: &Recount) -> Result<Vec<String>> {
         self.server.recounting(table, recount)
+    }
+
+    fn unguarded_triggers(&mut self, table: &Table) -> Result<Vec<UnguardedTrigger>> {
+        self.server.unguarded_triggers(table)
     }
 
     fn missing_grants(&mut self, tables: &[Table]) -> Result<Vec<String>> {

@@ -17,7 +17,7 @@ use crate::source::{
     self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, Question, Read, Rows, Snapshot,
     SnapshotInfo, Source, Stamp,
 };
-use crate::target::partner::{Counter, KeyGenerator, Recount};
+use crate::target::partner::{Counter, KeyGenerator, Recount, UnguardedTrigger};
 use crate::target::{
     self, Batch, Contents, Partner, Refusal, RefusalKind, RowDigest, StoredPosition, TableMapping,
     Target, Verdict,
@@ -347,8 +347,16 @@ impl Partner for Writer {
         Ok(true)
     }
 
-    fn would_cascade(&mut self, _: &Batch) -> Result<bool> {
+    fn would_cascade(&mut self, _: &[Table], _: &Batch) -> Result<bool> {
         Ok(false)
+    }
+
+    fn write_changes(&mut self, _: &[Table], batches: &[Batch]) -> Result<Verdict> {
+        self.write(batches)
+    }
+
+    fn unguarded_triggers(&mut self, _: &Table) -> Result<Vec<UnguardedTrigger>> {
+        Ok(Vec::new())
     }
 
     fn start_over(&mut self) -> Result<()> {

@@ -34,7 +34,7 @@ impl std::fmt::Display for Preparation {
                 write!(f, "\nOn the {side}, run:")?;
             }
             for statement in statements {
-                write!(f, "\n  {statement}")?;
+                write!(f, "\n  {}", statement.replace('\n', "\n    "))?;
             }
         }
         Ok(())
@@ -82,7 +82,31 @@ impl<'a> Sides<'a> {
 
     /// Writes nothing.
     pub(crate) fn missing(&mut self) -> Result<Vec<Preparation>> {
-        Ok(Vec::from_iter(self.keys_apart()?))
+        let missing = [self.keys_apart()?, self.triggers_guarded()?];
+        Ok(missing.into_iter().flatten().collect())
+    }
+
+    fn triggers_guarded(&mut self) -> Result<Option<Preparation>> {
+        let mut names = Vec::new();
+        let mut statements = [Vec::new(), Vec::new()];
+        for side in Side::BOTH {
+            let is_written = |table: &&Table| table.settings().sync.direction.reads(side.other());
+            for table in self.plans[side as usize].tables.iter().filter(is_written) {
+                for trigger in self.ask(side, |it| it.unguarded_triggers(table))? {
+                    names.push(format!("{} of {}", trigger.name, table.label));
+                    statements[side as usize].extend(trigger.guard);
+                }
+            }
+        }
+        names.sort();
+        names.dedup();
+        let cause = format!(
+            "{}: a trigger has run where the edit was made, and would run again when the edit is \
+             copied; give it the guard below, or if it only sets a column that may differ between \
+             the sides, list that under `ignore`",
+            some_of(&names)
+        );
+        Ok((!names.is_empty()).then_some(Preparation { cause, statements }))
     }
 
     fn ask<T>(

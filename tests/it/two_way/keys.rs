@@ -10,20 +10,23 @@ on_both!(
 );
 
 /// The statements that a message has for one side, as the server takes them.
-pub(super) fn printed(message: &str, side: &str) -> Vec<String> {
+fn printed(message: &str, side: &str) -> Vec<String> {
     let heading = format!("On the {side}, run:");
     let indent = |line: &str| line.len() - line.trim_start().len();
-    let mut statements = Vec::new();
+    let mut statements = Vec::<String>::new();
     let mut depth = None;
     for line in message.lines() {
         depth.take_if(|depth| indent(line) <= *depth);
-        if line.trim() == heading {
-            depth = Some(indent(line));
-        } else if depth.is_some() && !line.trim().starts_with("DELIMITER") {
-            statements.push(line.trim().trim_end_matches("//").to_owned());
+        match (depth, line.trim().trim_end_matches("//")) {
+            (_, text) if text == heading => depth = Some(indent(line)),
+            (Some(depth), text) if indent(line) > depth + 2 => {
+                statements.last_mut().unwrap().extend(["\n", text]);
+            }
+            (Some(_), text) => statements.push(text.to_owned()),
+            (None, _) => {}
         }
     }
-    statements.retain(|line| !line.starts_with("--"));
+    statements.retain(|it| !it.starts_with("--") && !it.starts_with("DELIMITER"));
     statements
 }
 

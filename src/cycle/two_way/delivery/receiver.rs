@@ -111,6 +111,7 @@ impl<'a> Receiver<'a> {
         cascades: Cascades,
     ) -> Result<Verdict> {
         let partner = &mut self.merger.partner;
+        let synced = &self.merger.plan.tables;
         let mut keys = vec![Vec::new(); changes.len()];
         let mut batches = BTreeMap::new();
         for ((change, decision), key) in changes.iter().zip(decisions).zip(&mut keys) {
@@ -138,7 +139,7 @@ impl<'a> Receiver<'a> {
         let batches = Vec::from_iter(batches.into_values());
         let must_check = |batch: &Batch| batch.op == Op::Delete && cascades == Cascades::Refuse;
         for batch in &batches {
-            if must_check(batch) && partner.would_cascade(batch)? {
+            if must_check(batch) && partner.would_cascade(synced, batch)? {
                 let refusal = Refusal::because("it has details there");
                 return Ok(Err(refusal.of_kind(RefusalKind::Reference)));
             }
@@ -146,7 +147,7 @@ impl<'a> Receiver<'a> {
         if batches.is_empty() {
             Ok(Ok(()))
         } else {
-            partner.write(&batches)
+            partner.write_changes(synced, &batches)
         }
     }
 

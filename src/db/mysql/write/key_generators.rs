@@ -125,7 +125,7 @@ fn sequence_counter(session: &Session, sequence: &str) -> Result<Counter> {
     );
     if !session.may_run(&query)? {
         let user = account(&session.row::<String>("SELECT CURRENT_USER()")?);
-        return Err(Kind::Config.error(format!(
+        return Err(Kind::Fatal.error(format!(
             "permission denied: a two-way connector must know which keys {sequence} gives out; \
              run GRANT SELECT, INSERT ON {sequence} TO {user}"
         )));

@@ -5,6 +5,7 @@ mod partner;
 mod references;
 mod schema;
 mod target_type;
+mod triggers;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -66,6 +67,10 @@ impl MySqlWriter {
         let checks = u8::from(!self.settings.as_replica);
         let is_two_way = self.purpose == Purpose::TwoWay;
         let seconds = if is_two_way { 1 } else { 3600 };
+        if is_two_way {
+            self.session
+                .run(&format!("SET @{} = 1", triggers::VARIABLE))?;
+        }
         Ok(self.session.begin(&format!(
             "SET SESSION foreign_key_checks = {checks},
                  lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds};
@@ -250,8 +255,7 @@ impl RowServer for MySqlWriter {
             Ok(())
         })?;
         if checks == Checks::AtCommit {
-            self.transaction.references.deferred.extend(suspects);
-            return Ok(());
+            return self.transaction.references.defer(&self.session, suspects);
         }
         suspects.check(&self.session)
     }

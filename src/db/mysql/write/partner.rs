@@ -1,19 +1,19 @@
 //! MySQL or MariaDB as one side of a two-way connector.
 
-use super::{JOURNAL, MySqlWriter, key_generators};
+use super::{JOURNAL, MySqlWriter, key_generators, triggers};
 use crate::db::mysql::lookout::Lock;
 use crate::db::mysql::quote::{account, bytes_literal, identifier, qualified};
 use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::Connection;
 use crate::db::rowwise::decoder::RowDecoder;
-use crate::db::rowwise::write::{TableSteps, Values, finding, would_act};
+use crate::db::rowwise::write::{RowServer, TableSteps, Values, finding, referred_rows, would_act};
 use crate::db::write::{Matched, OwnTable, TargetServer, TwoWayServer, WHOLE_ROWS, Write};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source;
-use crate::target::partner::{KeyGenerator, Recount};
-use crate::target::verdict;
+use crate::target::partner::{KeyGenerator, Recount, UnguardedTrigger};
+use crate::target::{WriteError, verdict};
 
 /// The protocol's limit for a value.
 const ANY_SIZE: usize = 1 << 30;
@@ -63,12 +63,36 @@ impl TwoWayServer for MySqlWriter {
         Ok(true)
     }
 
+    fn set_synced(&mut self, tables: &[Table]) {
+        let names = tables.iter().map(|table| table.name.clone());
+        self.transaction.references.synced = Some(names.collect());
+    }
+
     fn would_cascade(&mut self, (table, deletes): &Write<MyType>) -> Result<bool> {
         let change =
             TableSteps::new(table, deletes.at).plan(self, deletes.op, &deletes.rows, false);
         let acts = change.and_then(|change| would_act(self, &[change]));
         // A row whose key cannot be looked up is not there.
         Ok(verdict(acts)?.unwrap_or(false))
+    }
+
+    fn have_synced_details(&mut self, (table, deletes): &Write<MyType>) -> Result<bool> {
+        let failed = |error: WriteError| error.into_error(&table.name);
+        let change =
+            TableSteps::new(table, deletes.at).plan(self, deletes.op, &deletes.rows, false);
+        let steps = change.map_err(failed)?.steps;
+        for key in self.referrers(&table.name)? {
+            for rows in referred_rows(table, &key, steps.iter()).map_err(failed)? {
+                if self.holds(&format!("EXISTS (SELECT 1 FROM {rows})"))? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn unguarded_triggers(&mut self, table: &Table) -> Result<Vec<UnguardedTrigger>> {
+        triggers::unguarded(&self.session, table)
     }
 
     fn has_generated_key(&self, table: &Table) -> Result<bool> {

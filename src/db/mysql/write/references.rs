@@ -32,6 +32,8 @@ pub(super) struct References {
     /// The definitions of the details' tables, which name the actions.
     definitions: BTreeMap<TableName, String>,
     pub(super) deferred: PossibleOrphans,
+    /// In two-way sync, the tables that take changes of their own. For a subscriber, any may.
+    pub(super) synced: Option<BTreeSet<TableName>>,
 }
 
 type SharedKey = Rc<ForeignKey>;
@@ -51,10 +53,29 @@ impl References {
         Ok(self.keys.get_or_insert_default())
     }
 
+    fn is_synced(&self, table: &TableName) -> bool {
+        self.synced.as_ref().is_none_or(|it| it.contains(table))
+    }
+
+    /// Leaves to the commit the details that a later change may yet put right, and checks the rest.
+    pub(super) fn defer(&mut self, session: &Session, suspects: PossibleOrphans) -> WriteResult {
+        let (later, now) = suspects
+            .0
+            .into_iter()
+            .partition(|((detail, _), _)| self.is_synced(detail));
+        PossibleOrphans(now).check(session)?;
+        self.deferred.extend(PossibleOrphans(later));
+        Ok(())
+    }
+
+    /// A table that is not synced is left to the server's actions.
     pub(super) fn referrers(&mut self, session: &Session, to: &TableName) -> Result<Vec<Referrer>> {
         let mut referrers = Vec::new();
         let keys = self.keys(session)?.iter().filter(|key| key.header == *to);
         for key in Vec::from_iter(keys.cloned()) {
+            if !self.is_synced(&key.detail) {
+                continue;
+            }
             let definition = match self.definitions.entry(key.detail.clone()) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => new.insert(foreign_keys::definition(session, &key.detail)?),
@@ -118,7 +139,7 @@ impl PossibleOrphans {
         known.take_if(|known| known.len() > MOST_SUSPECTS);
     }
 
-    pub(super) fn extend(&mut self, others: Self) {
+    fn extend(&mut self, others: Self) {
         for (key, tuples) in others.0.into_values() {
             self.add(&key, tuples);
         }

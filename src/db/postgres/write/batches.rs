@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::cascade::{Cascade, cascades};
+use super::changed::ChangedColumns;
 use super::fit::Fit;
 use super::incoming::{TextArrays, put_line};
 use super::proof::{Proof, no_effect};
+use super::references::without_triggers;
 use super::relation::TargetAttribute;
 use super::session::WriteSession;
 use super::side_effects::{Additions, SideEffects};
@@ -154,8 +156,24 @@ impl JointWrite<'_> {
     fn run(&self) -> WriteResult {
         let least_rows = (0..self.writes.len()).map(|place| self.least_rows(place));
         let least_rows = least_rows.collect::<WriteResult<Vec<_>>>()?;
-        let steps: Vec<_> = self.writes.iter().map(WriteStatements::steps).collect();
-        let counts = verdict(self.session.run_steps(&steps.concat(), &self.parameters))?;
+        let changed = self.writes.iter().map(|it| ChangedColumns::of(self, it));
+        let changed = changed.collect::<WriteResult<Vec<_>>>()?;
+        let steps = self
+            .writes
+            .iter()
+            .zip(&changed)
+            .map(|(write, changed)| match changed {
+                Some(changed) => write.narrow_steps(changed),
+                None => write.steps(),
+            });
+        let steps = Vec::from_iter(steps);
+        let run_steps = || self.session.run_steps(&steps.concat(), &self.parameters);
+        let is_silenced = |it: &WriteStatements| self.session.silenced.contains_key(&it.table.name);
+        let counts = verdict(if self.writes.iter().any(is_silenced) {
+            without_triggers(self, &changed, run_steps)
+        } else {
+            run_steps()
+        })?;
         let counts = counts.map_err(|refusal| self.put_down_to_hidden_row(refusal));
         let counts = counts.map_err(|refusal| self.put_down_to_loose_key(refusal))?;
         let mut counts = counts.into_iter();

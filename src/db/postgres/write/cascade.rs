@@ -3,13 +3,14 @@
 //! A write may change the columns of a detail, as `ON UPDATE CASCADE` does, if the detail's own
 //! event is still to come; [`super::side_effects`] holds it to that. It may never delete a detail,
 //! move it to an unequal key, or touch rows that we cannot see. Details that the same statement
-//! writes are out of the way when the action runs.
+//! writes are out of the way when the action runs. In two-way sync, a table that is not synced is
+//! left to its foreign keys.
 
 use std::rc::Rc;
 
 use postgres_protocol::escape::escape_identifier as identifier;
 
-use super::relation::{Action, ColumnPair, ForeignKey, TargetRelation};
+use super::relation::{Action, ColumnPair, ForeignKey, TargetRelation, refers};
 use super::session::make_deferrable;
 use super::statements::WriteStatements;
 use super::table::PgColumn;
@@ -24,6 +25,7 @@ use crate::target::{Refusal, RefusalKind};
 pub(super) struct DetailKey {
     pub(super) key: Rc<ForeignKey>,
     pub(super) detail: Rc<TargetRelation>,
+    pub(super) is_synced: bool,
 }
 
 /// The rows at the end of one chain of foreign keys.
@@ -175,6 +177,9 @@ impl CascadeSearch<'_> {
         changes_detail: &str,
     ) -> Result<()> {
         let link = (self.describe)(key)?;
+        if !link.is_synced {
+            return Ok(());
+        }
         if !link.is_visible() {
             let query = format!(
                 "SELECT '', '{{}}'::text[], '' FROM {} WHERE {}",
@@ -258,15 +263,7 @@ impl DetailKey {
 
     /// The clause that joins the details, under the alias `detail`, to the rows `header`.
     pub(super) fn join(&self, detail: &str, header: &str) -> String {
-        let equalities = self.key.pairs.iter().map(|pair| {
-            let [to, from] = [&pair.to, &pair.from].map(|name| identifier(name));
-            let is_equal = format!("{header}.{to} {} {detail}.{from}", pair.equals);
-            match &pair.collation {
-                Some(collation) => format!("{is_equal} COLLATE {collation}"),
-                None => is_equal,
-            }
-        });
-        let refers = Vec::from_iter(equalities).join(" AND ");
+        let refers = refers(&self.key.pairs, detail, header);
         format!("JOIN {} {detail} ON {refers}", self.detail.own_rows())
     }
 

@@ -36,7 +36,7 @@ pub(super) fn read(session: &WriteSession, table: &Table) -> Result<Vec<Option<K
 fn generator(session: &WriteSession, table: &Table, sequence: Sequence) -> Result<KeyGenerator> {
     let Sequence { column, name, .. } = sequence;
     if let Some(grant) = session.json::<Option<String>>(MISSING_GRANT, &[(&name, Type::TEXT)])? {
-        return Err(Kind::Config.error(format!(
+        return Err(Kind::Fatal.error(format!(
             "permission denied: a two-way connector must know which keys {name} gives out; \
              run {grant}"
         )));

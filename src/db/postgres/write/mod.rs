@@ -5,6 +5,7 @@
 
 mod batches;
 mod cascade;
+mod changed;
 mod digest;
 mod fit;
 mod incoming;
@@ -13,6 +14,7 @@ mod keys;
 mod load;
 mod partner;
 mod proof;
+mod references;
 mod relation;
 mod row_by_row;
 mod schema;
@@ -21,6 +23,7 @@ mod session;
 mod side_effects;
 mod statements;
 mod table;
+mod triggers;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -134,11 +137,15 @@ impl TargetServer for PostgresWriter {
     fn begin(&mut self, purpose: Purpose) -> Result<()> {
         self.batches = Batches::default();
         self.session.catalog.take();
+        self.session.silenced.clear();
         let session = &self.session;
         match purpose {
             Purpose::Read => _ = session.script(BEGIN_READING)?,
             Purpose::Apply => session.begin_writing(BEGIN_APPLYING)?,
-            Purpose::TwoWay => session.begin_writing(BEGIN_TWO_WAY)?,
+            Purpose::TwoWay => {
+                let variable = triggers::VARIABLE;
+                session.begin_writing(&format!("{BEGIN_TWO_WAY}; SET LOCAL {variable} = 'on'"))?;
+            }
         }
         session.script(&format!("{SETTINGS};{}", limit_silence(session.timeout)))?;
         // Known first, so that a long wait for a lock is not taken for a silent server.

@@ -6,9 +6,10 @@ use postgres_protocol::escape::{escape_identifier as identifier, escape_literal 
 use tokio_postgres::types::Type;
 
 use super::incoming::TextArrays;
-use super::relation::{Action, TargetAttribute};
+use super::references::References;
+use super::relation::{Action, TargetAttribute, refers};
 use super::table::{PgColumn, PgTable};
-use super::{PostgresWriter, key_generators};
+use super::{PostgresWriter, key_generators, triggers};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::{image, list};
 use crate::db::postgres::values::row::RowDecoder;
@@ -17,7 +18,7 @@ use crate::error::{Kind, Result};
 use crate::plan::Table;
 use crate::source;
 use crate::target::EventRow;
-use crate::target::partner::{KeyGenerator, Recount};
+use crate::target::partner::{KeyGenerator, Recount, UnguardedTrigger};
 
 const MAY_WRITE: &str = "
     has_table_privilege($1, 'INSERT') AND has_table_privilege($1, 'UPDATE')
@@ -98,17 +99,48 @@ impl TwoWayServer for PostgresWriter {
         self.session.copy(&query, &mut visit).map(|()| true)
     }
 
+    fn set_synced(&mut self, tables: &[Table]) {
+        let relations = tables.iter().flat_map(|table| &table.source.relation);
+        let members = relations.flat_map(|it| it.members.iter().map(|it| it.id).chain([it.id]));
+        self.session.synced = Some(members.collect());
+    }
+
     fn would_cascade(&mut self, (table, deletes): &Write<TargetAttribute>) -> Result<bool> {
         let (found, parameters) = stored_rows(table, &deletes.rows)?;
         let actions = table.relation.actions.iter();
         for key in actions.filter(|key| key.on_delete != Action::None) {
             let link = self.session.link(key)?;
             let has_details = format!("EXISTS (SELECT FROM {found} {})", link.join("d", "t"));
-            if self.session.holds(&has_details, &parameters.typed())? {
+            if link.is_synced && self.session.holds(&has_details, &parameters.typed())? {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    fn have_synced_details(&mut self, (table, deletes): &Write<TargetAttribute>) -> Result<bool> {
+        let session = &self.session;
+        let (found, parameters) = stored_rows(table, &deletes.rows)?;
+        for key in References::read(session, &table.name)?.keys {
+            let (details, refers) = (&key.detail_rows, refers(&key.pairs, "d", "t"));
+            let has_details = format!("EXISTS (SELECT FROM {found} JOIN {details} d ON {refers})");
+            if key.is_incoming
+                && session.is_synced(&key.detail_family)
+                && (!key.is_visible || session.holds(&has_details, &parameters.typed())?)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn unguarded_triggers(&mut self, table: &Table) -> Result<Vec<UnguardedTrigger>> {
+        let precautions = triggers::precautions(&self.session, table)?;
+        if let Some(references) = precautions.references {
+            let silenced = &mut self.session.silenced;
+            silenced.insert(table.name.clone(), references.into());
+        }
+        Ok(precautions.unguarded)
     }
 
     fn has_generated_key(&self, table: &Table) -> Result<bool> {

@@ -8,7 +8,6 @@ use super::statements::WriteStatements;
 use super::table::{PgColumn, PgTable};
 use crate::config::ident;
 use crate::db::postgres::session::Parameter;
-use crate::db::postgres::sql::list;
 use crate::db::write::{Culprit, Filling, Tolerated, judge};
 use crate::event::envelope::Op;
 use crate::target::{Refusal, RefusalKind, WriteError, WriteResult, verdict};
@@ -130,14 +129,11 @@ impl<'a> Proof<'a> {
 /// key, whether this transaction wrote it, and a field that differs.
 fn read_back(statements: &WriteStatements) -> String {
     let WriteStatements { table, rows, .. } = statements;
-    let differing = list(table.written().map(|column| {
-        let (stored, new, field) = (column.stored_text("t"), column.new_text(), column.field);
-        format!("CASE WHEN {stored} IS DISTINCT FROM {new} THEN {field} END")
-    }));
+    let differing = statements.differing_fields();
     let has_xmin = table.relation.is_table;
     let is_ours = if has_xmin { "age(t.xmin) <= 0" } else { "true" };
     let found = format!(
-        "SELECT i.n, {is_ours} AS is_ours, array_remove(ARRAY[{differing}], NULL) AS fields
+        "SELECT i.n, {is_ours} AS is_ours, {differing} AS fields
          FROM {rows} i JOIN {} t ON {}",
         table.sql,
         statements.has_key("t", "c"),

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use postgres_protocol::escape::escape_identifier as identifier;
 use serde::Deserialize;
 use tokio_postgres::Statement;
 use tokio_postgres::types::Type;
@@ -118,6 +119,19 @@ pub(super) struct ColumnPair {
     pub(super) equals: String,
     /// The header's collation, where the detail has another.
     pub(super) collation: Option<String>,
+}
+
+/// A condition: the row `detail` refers to the row `header`.
+pub(super) fn refers(pairs: &[ColumnPair], detail: &str, header: &str) -> String {
+    let equalities = pairs.iter().map(|pair| {
+        let [to, from] = [&pair.to, &pair.from].map(|name| identifier(name));
+        let is_equal = format!("{header}.{to} {} {detail}.{from}", pair.equals);
+        match &pair.collation {
+            Some(collation) => format!("{is_equal} COLLATE {collation}"),
+            None => is_equal,
+        }
+    });
+    Vec::from_iter(equalities).join(" AND ")
 }
 
 impl ForeignKey {

@@ -3,7 +3,7 @@
 //! Invariant: the server's error code alone tells a refused row from a failure of the target.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
 use std::pin::pin;
 use std::rc::Rc;
@@ -16,7 +16,8 @@ use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::Type;
 
 use super::cascade::DetailKey;
-use super::relation::{ForeignKey, TargetCatalog};
+use super::references::References;
+use super::relation::{ForeignKey, Oid, TargetCatalog};
 use super::statements::combine;
 use crate::config::{TableName, ident};
 use crate::db::postgres::session::{Parameter, Session};
@@ -28,6 +29,10 @@ pub(super) struct WriteSession {
     pub(super) catalog: RefCell<TargetCatalog>,
     session: Session,
     pub(super) history: bool,
+    /// In two-way sync, the synced tables with their partitions.
+    pub(super) synced: Option<BTreeSet<Oid>>,
+    /// The tables that this transaction writes with the triggers off.
+    pub(super) silenced: HashMap<TableName, Rc<References>>,
     /// The subjects of the warnings so far.
     warned_of: RefCell<BTreeSet<String>>,
 }
@@ -46,6 +51,8 @@ impl WriteSession {
             catalog: RefCell::default(),
             session,
             history,
+            synced: None,
+            silenced: HashMap::new(),
             warned_of: RefCell::default(),
         }
     }
@@ -53,7 +60,18 @@ impl WriteSession {
     pub(super) fn link(&self, key: &Rc<ForeignKey>) -> Result<DetailKey> {
         let detail = self.catalog.borrow_mut().by_oid(self, key.detail)?;
         let key = key.clone();
-        Ok(DetailKey { key, detail })
+        let is_synced = self.is_synced(&detail.family);
+        Ok(DetailKey {
+            key,
+            detail,
+            is_synced,
+        })
+    }
+
+    /// Whether one of these tables takes changes of its own. For a subscriber, any may.
+    pub(super) fn is_synced(&self, family: &[Oid]) -> bool {
+        let synced = self.synced.as_ref();
+        synced.is_none_or(|synced| family.iter().any(|oid| synced.contains(oid)))
     }
 
     pub(super) fn warn_once(&self, subject: String, warning: &str) {

@@ -6,6 +6,7 @@
 
 use std::rc::Rc;
 
+use super::changed::ChangedColumns;
 use super::table::{PgColumn, PgTable};
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
@@ -74,13 +75,35 @@ impl WriteStatements {
             Op::Delete => vec![self.remove(&incoming, &self.finds("t"))],
             Op::Read if self.table.is_keyless => vec![self.insert(&self.missing_copies())],
             _ if !self.finds_rows() => vec![self.insert(&incoming)],
-            _ => {
-                let is_there = self.table_has(&self.finds("t"));
-                let mut steps = Vec::from_iter(self.replace());
-                steps.push(self.insert(&format!("{incoming} WHERE NOT {is_there}")));
-                steps
-            }
+            _ => self
+                .replace()
+                .into_iter()
+                .chain([self.insert_missing()])
+                .collect(),
         }
+    }
+
+    /// [`Self::steps`] for an update that names only the columns that change.
+    pub(super) fn narrow_steps(&self, changed: &ChangedColumns) -> Vec<String> {
+        let updates = changed.0.iter().filter_map(|group| {
+            let condition = format!("{} AND {}", group.rows, self.finds("t"));
+            self.update(|column| group.fields.contains(&column.field), &condition)
+        });
+        updates.chain([self.insert_missing()]).collect()
+    }
+
+    /// An array of the fields in which the row `t` differs from the incoming one.
+    pub(super) fn differing_fields(&self) -> String {
+        let differing = list(self.table.written().map(|column| {
+            let (stored, new, field) = (column.stored_text("t"), column.new_text(), column.field);
+            format!("CASE WHEN {stored} IS DISTINCT FROM {new} THEN {field} END")
+        }));
+        format!("array_remove(ARRAY[{differing}], NULL)")
+    }
+
+    fn insert_missing(&self) -> String {
+        let is_there = self.table_has(&self.finds("t"));
+        self.insert(&format!("{} WHERE NOT {is_there}", self.incoming()))
     }
 
     fn replace(&self) -> Option<String> {
@@ -93,7 +116,12 @@ impl WriteStatements {
         if self.table.history {
             return Some(self.remove(&self.incoming(), &condition));
         }
-        let values = self.values(|column| column.filling == Filling::Written);
+        self.update(|_| true, &condition)
+    }
+
+    /// `None` if there is nothing to set.
+    fn update(&self, is_set: impl Fn(&PgColumn) -> bool, condition: &str) -> Option<String> {
+        let values = self.values(|column| column.filling == Filling::Written && is_set(column));
         let assignments = list(values.iter().map(|(name, it)| format!("{name} = {it}")));
         let table = &self.table.sql;
         let incoming = self.incoming();

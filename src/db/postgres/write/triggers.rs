@@ -1,0 +1,117 @@
+//! The triggers that must not run on a two-way connector's writes, and their guards.
+//!
+//! Invariant: each such trigger is turned off for our statement, or is reported with its guard.
+
+use serde::Deserialize;
+use tokio_postgres::types::Type;
+
+use super::references::References;
+use super::session::WriteSession;
+use crate::db::postgres::names::Quoted;
+use crate::db::trigger_body::{is_compared, mentions, only_stamps};
+use crate::error::Result;
+use crate::plan::Table;
+use crate::target::partner::UnguardedTrigger;
+
+/// Is `on` in a two-way connector's transactions. Users' triggers name it, so it is a format.
+pub(super) const VARIABLE: &str = "strandline.two_way";
+
+#[derive(Deserialize)]
+struct Trigger {
+    /// Both names are as SQL writes them.
+    name: String,
+    table: String,
+    definition: String,
+    enabled: Enabled,
+    body: Option<String>,
+    /// The symbol of a compiled function.
+    built_in: Option<String>,
+    first_argument: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+enum Enabled {
+    #[serde(rename = "O")]
+    Ordinarily,
+    #[serde(rename = "A")]
+    Always,
+    #[serde(rename = "R")]
+    OnReplicas,
+}
+
+/// What stands between a table's triggers and our writes.
+pub(super) struct Precautions {
+    /// The keys to enforce, if the triggers are to be turned off.
+    pub(super) references: Option<References>,
+    pub(super) unguarded: Vec<UnguardedTrigger>,
+}
+
+pub(super) fn precautions(session: &WriteSession, table: &Table) -> Result<Precautions> {
+    let name = table.name.sql();
+    let query = include_str!("triggers.sql");
+    let mut triggers: Vec<Trigger> = session.json(query, &[(&name, Type::TEXT)])?;
+    triggers.retain(|trigger| !trigger.is_harmless(table));
+    let mut references = None;
+    if triggers.iter().any(|it| it.enabled == Enabled::Ordinarily) && may_turn_off(session)? {
+        references = Some(References::read(session, &table.name)?).filter(|it| it.are_enforceable);
+    }
+    let silent = match references {
+        Some(_) => Enabled::Ordinarily,
+        None => Enabled::OnReplicas,
+    };
+    let firing = triggers.iter().filter(|it| it.enabled != silent);
+    Ok(Precautions {
+        references,
+        unguarded: firing.map(Trigger::with_guard).collect(),
+    })
+}
+
+fn may_turn_off(session: &WriteSession) -> Result<bool> {
+    let has_grants = session.holds("current_setting('server_version_num')::int >= 150000", &[])?;
+    let condition = if has_grants {
+        "has_parameter_privilege('session_replication_role', 'SET')"
+    } else {
+        "current_setting('is_superuser')::bool"
+    };
+    session.holds(condition, &[])
+}
+
+impl Trigger {
+    fn is_harmless(&self, table: &Table) -> bool {
+        let is_harmless = match (&self.body, self.built_in.as_deref()) {
+            (Some(body), _) => mentions(body, VARIABLE) || only_stamps(body, table),
+            (_, Some("suppress_redundant_updates_trigger" | "ts_hypertable_insert_blocker")) => {
+                true
+            }
+            (_, Some("moddatetime" | "tsvector_update_trigger_byid")) => {
+                !is_compared(&self.first_argument, table)
+            }
+            _ => false,
+        };
+        is_harmless || mentions(&self.definition, VARIABLE)
+    }
+
+    /// The guard goes into `WHEN`, so that the function stays as it is.
+    fn with_guard(&self) -> UnguardedTrigger {
+        let Self { name, table, .. } = self;
+        let guard = format!("current_setting('{VARIABLE}', true) IS DISTINCT FROM 'on'");
+        let parts = self.definition.rsplit_once(" EXECUTE FUNCTION ");
+        let (head, call) = parts.unwrap_or((&self.definition, ""));
+        let head = match head.split_once(" WHEN (") {
+            Some((head, condition)) => format!("{head} WHEN ({guard} AND ({condition})"),
+            None => format!("{head} WHEN ({guard})"),
+        };
+        let enable = match self.enabled {
+            Enabled::Ordinarily => String::new(),
+            Enabled::Always => format!(" ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name};"),
+            Enabled::OnReplicas => format!(" ALTER TABLE {table} ENABLE REPLICA TRIGGER {name};"),
+        };
+        UnguardedTrigger {
+            name: name.clone(),
+            guard: vec![format!(
+                "BEGIN; DROP TRIGGER {name} ON {table}; {head} EXECUTE FUNCTION {call};{enable} \
+                 COMMIT;"
+            )],
+        }
+    }
+}
