@@ -2,6 +2,7 @@
 
 use super::Common;
 use super::report::{columns, counted, tally};
+use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::inspect::check::{self, Acl, PlannedTable, Report};
 
@@ -17,14 +18,7 @@ Exit status: 0 the connector can run, warnings or not; 2 the configuration does 
 pub(super) fn run(common: &Common) -> Result<()> {
     // A side that cannot be asked is in the report.
     let config = common.load_agreed().or_else(|_| common.load())?;
-    let mut peer = None;
-    if let Some(peer_config) = common.peer_config(&config) {
-        peer = Some(check::PeerAccess {
-            partners: common.partners(&config, &peer_config)?,
-            database: common.open_source(&peer_config)?,
-            config: peer_config,
-        });
-    }
+    let peer = peer_access(common, &config)?;
     let open = || common.open_source(&config);
     let report = common.watch(|_| Ok(check::run(&open, peer, &config, common.timeout)))?;
     common.print(&report, text(&report))?;
@@ -40,6 +34,17 @@ pub(super) fn run(common: &Common) -> Result<()> {
     Err(kind.error(format!(
         "{problems} would stop the connector, or hold a table"
     )))
+}
+
+pub(super) fn peer_access(common: &Common, config: &Config) -> Result<Option<check::PeerAccess>> {
+    let Some(peer_config) = common.peer_config(config) else {
+        return Ok(None);
+    };
+    Ok(Some(check::PeerAccess {
+        partners: common.partners(config, &peer_config)?,
+        database: common.open_source(&peer_config)?,
+        config: peer_config,
+    }))
 }
 
 fn text(report: &Report) -> String {

@@ -188,7 +188,10 @@ impl Common {
 
     /// For a command that plans: a two-way connector's tables have the form that both sides share.
     fn load_agreed(&self) -> Result<Arc<Config>> {
-        let mut config = self.load()?;
+        self.agreed(self.load()?)
+    }
+
+    fn agreed(&self, mut config: Arc<Config>) -> Result<Arc<Config>> {
         if let Some(peer) = self.peer_config(&config) {
             let mut ours = self.open_source(&config)?;
             let mut theirs = self.open_source(&peer)?;

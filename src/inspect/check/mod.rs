@@ -135,6 +135,18 @@ pub(crate) fn run(
     report
 }
 
+/// The problems of a two-way connector's databases. Kafka and the registry are not asked.
+pub(crate) fn problems_of_both(
+    source: Result<Box<dyn Database>>,
+    peer: PeerAccess,
+    config: &Arc<Config>,
+) -> Vec<String> {
+    let mut report = Report::default();
+    let plan = database::check(source, config, &mut report).unwrap_or_default();
+    check_peer(peer, &plan, &mut report);
+    report.problems
+}
+
 fn check_peer(peer: PeerAccess, plan: &Plan, report: &mut Report) {
     let mut own = Report::default();
     let own_plan = database::check(Ok(peer.database), &peer.config, &mut own);

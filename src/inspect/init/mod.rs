@@ -4,6 +4,7 @@
 //! with, unless it names tables that need `unsafe_reads`. The real planner checks every entry; a
 //! refused table is left out with its reason.
 
+mod peer;
 mod render;
 mod selection;
 mod sensitive;
@@ -22,6 +23,7 @@ use crate::error::{Kind, Result};
 use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Plan, TableEntry};
 use crate::source::advice::Database;
+pub(crate) use peer::PeerTables;
 use selection::EntryList;
 pub(crate) use suggest::Suggestion;
 pub(crate) use url::{WrittenUrl, WrittenUrls};
@@ -32,6 +34,7 @@ pub(crate) struct Options<'a> {
     pub(crate) written_urls: WrittenUrls,
     pub(crate) stream: Option<&'a str>,
     pub(crate) tables: &'a [TablePattern],
+    pub(crate) peer_tables: Option<&'a PeerTables>,
 }
 
 #[derive(Debug, Serialize)]
@@ -40,6 +43,16 @@ pub(crate) struct Report {
     /// In publishing order.
     pub(crate) tables: Vec<Suggestion>,
     pub(crate) left_out: Vec<SkippedTable>,
+}
+
+impl Report {
+    /// Adds, as comments, what must be done in the databases before the file runs.
+    pub(crate) fn add_first_steps(&mut self, problems: &[String]) {
+        if !problems.is_empty() {
+            tracing::warn!("the databases are not ready yet; the end of the file says what to do");
+            self.configuration += &render::first_steps(problems);
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -71,7 +84,7 @@ pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Repo
     let estimates = snapshot.estimates()?;
     snapshot.validate()?;
 
-    let (tables, left_out) = choose(&config, &catalog, &estimates)?;
+    let (tables, left_out) = choose(&config, &catalog, &estimates, options.peer_tables)?;
     if tables.is_empty() {
         let line = |it: &SkippedTable| format!("\n  {}: {}", it.table, it.reason);
         let reasons: String = left_out.iter().map(line).collect();
@@ -91,7 +104,13 @@ pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Repo
     if let Some(notice) = render::without_snapshots(&tables) {
         tracing::warn!("{notice}; the file has that line, as a comment");
     }
-    let selection = EntryList::new(options.tables, &tables, &left_out);
+    // With a peer, a pattern would select a new table that only one side has yet.
+    let patterns = if config.peer.is_some() {
+        &[]
+    } else {
+        options.tables
+    };
+    let selection = EntryList::new(patterns, &tables, &left_out);
     let configuration = head
         + &render::tables(&selection, &tables)
         + &render::stream(options.stream, &selection.names())
@@ -114,6 +133,7 @@ fn choose(
     config: &Config,
     catalog: &Catalog,
     estimates: &BTreeMap<RelationId, u64>,
+    peer: Option<&PeerTables>,
 ) -> Result<(Vec<Suggestion>, Vec<SkippedTable>)> {
     let mut suggestions = BTreeMap::new();
     let mut entries = Vec::new();
@@ -125,7 +145,8 @@ fn choose(
         if catalog.dialect.is_internal(&relation.name()) {
             continue;
         }
-        if let Some(reason) = suggest::objection(relation, &parents) {
+        let objection = suggest::objection(relation, &parents);
+        if let Some(reason) = objection.or_else(|| peer?.objection(relation)) {
             left_out.push(SkippedTable {
                 table,
                 reason,
@@ -133,7 +154,13 @@ fn choose(
             });
             continue;
         }
-        let suggestion = Suggestion::new(catalog, relation, estimates.get(&relation.id).copied());
+        let mut suggestion =
+            Suggestion::new(catalog, relation, estimates.get(&relation.id).copied());
+        if let Some(peer) = peer {
+            suggestion.fit_for_two_way(catalog, relation, |column| {
+                peer.has_column(relation, column)
+            });
+        }
         // A table that lacks only `unsafe_reads` stays in, so that the user has to decide about it.
         let mut settings = suggestion.settings();
         settings["unsafe_reads"] = true.into();

@@ -21,13 +21,15 @@ pub(super) fn head(options: &Options, name: &str) -> String {
             String::new(),
         ),
     };
+    let peer = urls.peer.as_ref().map(peer).unwrap_or_default();
+    let hold = if urls.peer.is_some() { "# " } else { "" };
     let note = |advice| comment(&format!("Note: {advice}."));
     let advice: String = urls.advice().map(note).collect();
     format!(
         "# Written by `strandline init`. Next: `strandline check`, then `strandline run`.
 {advice}
 name = {name}  # the start of every topic's name
-{format}on_table_error = \"hold\"  # a table in trouble waits, and the others go on
+{format}{hold}on_table_error = \"hold\"  # a table in trouble waits, and the others go on
 # interval = \"1s\"  # the pause between cycles
 # state_dir = \"state\"  # a cache that Kafka can rebuild
 
@@ -35,7 +37,7 @@ name = {name}  # the start of every topic's name
 url = {source}
 # password_file = \"/run/secrets/database-password\"
 
-[kafka]
+{peer}[kafka]
 brokers = {brokers}
 
 {registry}# [http]  # /metrics, /healthz, /readyz and /status
@@ -43,6 +45,28 @@ brokers = {brokers}
 
 "
     )
+}
+
+fn peer(written: &WrittenUrl) -> String {
+    let url = given(written.text(), "${PEER_URL}");
+    format!(
+        "[peer]
+url = {url}
+conflict = \"source\"  # who wins a column that both have changed; or \"peer\", or \"latest\"
+
+"
+    )
+}
+
+/// Each problem may have several lines, whose indentation is kept.
+pub(super) fn first_steps(problems: &[String]) -> String {
+    let lines = problems
+        .iter()
+        .flat_map(|it| [""].into_iter().chain(it.lines()));
+    let lines: String = lines
+        .map(|line| comment(line).replace("# \n", "#\n"))
+        .collect();
+    format!("\n{}{lines}", comment("Before the first run:"))
 }
 
 fn registry(written: &WrittenUrl) -> String {

@@ -59,6 +59,12 @@ pub(super) fn objection(relation: &Relation, parents: &[&Relation]) -> Option<St
     ))
 }
 
+fn looks_like_stamp(catalog: &Catalog, attribute: &Attribute) -> bool {
+    let name = attribute.name.to_lowercase();
+    catalog.data_type(attribute).stamp == Some(StampKind::Time)
+        && STAMP_WORDS.iter().any(|word| name.contains(word))
+}
+
 impl Suggestion {
     pub(super) fn new(catalog: &Catalog, relation: &Relation, rows: Option<u64>) -> Self {
         let (readable, hidden): (Vec<_>, Vec<_>) =
@@ -115,6 +121,32 @@ impl Suggestion {
         suggestion
     }
 
+    /// A stamp that is named is not compared, so the trigger that sets it needs no guard.
+    pub(super) fn fit_for_two_way(
+        &mut self,
+        catalog: &Catalog,
+        relation: &Relation,
+        peer_has: impl Fn(&str) -> bool,
+    ) {
+        if self.modified.take_if(|stamp| !peer_has(stamp)).is_some() {
+            self.method = "snapshot";
+            self.reasons = vec!["The peer lacks its stamp, so rows are compared.".to_owned()];
+        }
+        let is_stamp = |it: &&Attribute| {
+            it.selectable
+                && looks_like_stamp(catalog, it)
+                && peer_has(&it.name)
+                && !self.key.contains(&it.name)
+        };
+        if let (None, Some(stamp)) = (&self.modified, relation.attributes.iter().find(is_stamp)) {
+            self.modified = Some(stamp.name.clone());
+            self.explain(&format!(
+                "{} looks like a stamp, so a change to it alone is not copied.",
+                ident(&stamp.name)
+            ));
+        }
+    }
+
     fn explain(&mut self, reason: &str) {
         self.reasons.push(reason.to_owned());
     }
@@ -126,11 +158,7 @@ impl Suggestion {
         readable: &[&Attribute],
         rows: Option<u64>,
     ) -> String {
-        let stamps = readable.iter().filter(|attribute| {
-            let name = attribute.name.to_lowercase();
-            catalog.data_type(attribute).stamp == Some(StampKind::Time)
-                && STAMP_WORDS.iter().any(|word| name.contains(word))
-        });
+        let stamps = readable.iter().filter(|it| looks_like_stamp(catalog, it));
         match (stamps.min_by_key(|stamp| !stamp.indexed), rows) {
             (_, Some(rows @ ..SMALL)) => {
                 format!("It has about {rows} rows, so comparing them costs little.")

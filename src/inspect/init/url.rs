@@ -46,6 +46,7 @@ impl WrittenUrl {
 
 pub(crate) struct WrittenUrls {
     pub(crate) source: WrittenUrl,
+    pub(crate) peer: Option<WrittenUrl>,
     /// `None` chooses JSON.
     pub(crate) registry: Option<WrittenUrl>,
 }
@@ -56,6 +57,10 @@ impl WrittenUrls {
         let source = self.source.advice("database", "source.url");
         let registry = self.registry.as_ref();
         let registry = registry.and_then(|url| url.advice("registry", "registry.url"));
-        source.into_iter().chain(registry)
+        let peer = self
+            .peer
+            .as_ref()
+            .and_then(|url| url.advice("peer", "peer.url"));
+        source.into_iter().chain(peer).chain(registry)
     }
 }

@@ -7,6 +7,7 @@ on_both!(
     it_starts_only_once_the_printed_statements_have_run,
     a_key_that_the_other_side_already_has_is_skipped,
     a_table_that_one_side_writes_needs_no_numbers_of_its_own,
+    init_writes_a_file_that_runs_after_its_own_statements,
 );
 
 /// The statements that a message has for one side, as the server takes them.
@@ -55,10 +56,9 @@ pub(super) fn has_sequences(side: &Rig) -> bool {
 }
 
 fn add_contact_with_visit(side: &Rig, note: i32) {
-    side.execute(&format!(
-        "INSERT INTO contact (note) VALUES ({note});
-         INSERT INTO visit (contact) SELECT id FROM contact WHERE note = {note}"
-    ));
+    side.execute(&format!("INSERT INTO contact (note) VALUES ({note})"));
+    let id = side.value(&format!("SELECT id FROM contact WHERE note = {note}"));
+    side.execute(&format!("INSERT INTO visit (contact) VALUES ({id})"));
 }
 
 fn it_starts_only_once_the_printed_statements_have_run(pair: Pair) {
@@ -128,4 +128,52 @@ fn a_table_that_one_side_writes_needs_no_numbers_of_its_own(pair: Pair) {
     pair.set_tables("direction = 'to-peer'", "direction = 'to-peer'");
     add_contact_with_visit(&pair.source, 1);
     pair.settles_in(1);
+}
+
+fn init_writes_a_file_that_runs_after_its_own_statements(pair: Pair) {
+    let Pair { source, peer } = &pair;
+    if !has_sequences(source) {
+        return;
+    }
+    [source, peer].into_iter().for_each(generate_keys);
+    super::triggers::add_business(&pair);
+    source.execute("CREATE TABLE ours (id int PRIMARY KEY)");
+    peer.execute("CREATE TABLE theirs (id int PRIMARY KEY)");
+    let [url, peer_url] = [source, peer].map(Rig::owner_url);
+    let (name, brokers) = (
+        source.expand("{name}"),
+        crate::rig::Servers::from_env().kafka,
+    );
+    let init = [
+        "init",
+        "--url",
+        &url,
+        "--peer",
+        &peer_url,
+        "--name",
+        &name,
+        "--brokers",
+        &brokers,
+    ];
+    let file = source
+        .launch(&init)
+        .env("DATABASE_URL", &url)
+        .env("PEER_URL", &peer_url);
+    let file = file.spawn().finish().succeeds().stdout;
+    assert!(file.contains("ours: the peer has no table"), "{file}");
+    let (_, steps) = file.split_once("Before the first run:").unwrap();
+    obey(&pair, &steps.replace("\n#", "\n"));
+
+    std::fs::write(source.config_path(), &file).unwrap();
+    source.execute("INSERT INTO contact (note) VALUES (1)");
+    add_contact_with_visit(peer, 2);
+    let run = source
+        .launch_once()
+        .env("DATABASE_URL", &url)
+        .env("PEER_URL", &peer_url);
+    run.spawn().finish().succeeds();
+    for side in [source, peer] {
+        let stocks = side.column("SELECT stock FROM contact ORDER BY note");
+        assert_eq!(stocks, ["0.00", "100.00"]);
+    }
 }

@@ -27,7 +27,7 @@ fn add_trigger(side: &Rig, name: &str, moment: &str, body: &str) {
 }
 
 /// A visit costs 100 and is logged. A contact has its author in `address`, and a version in `phone`.
-fn add_business(pair: &Pair) {
+pub(super) fn add_business(pair: &Pair) {
     for (side, author) in [(&pair.source, 11), (&pair.peer, 22)] {
         side.execute("CREATE TABLE audit (visit int, what text)");
         let charge = "UPDATE contact SET stock = stock + 100 WHERE id = NEW.contact";
