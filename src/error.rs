@@ -78,6 +78,8 @@ pub(crate) enum Kind {
     GaveWay,
     /// The cycle must wait for something outside the connector to change.
     Held,
+    /// One side's table is damaged. A two-way connector holds it alone, whatever `on_table_error` says.
+    Accident,
     /// Another instance may have taken the transactional id.
     Fenced,
     /// The state directory cannot be written.
@@ -100,6 +102,7 @@ impl Kind {
             | Self::Conflict
             | Self::GaveWay
             | Self::Held
+            | Self::Accident
             | Self::Fenced
             | Self::Storage
             | Self::Damaged => true,
@@ -121,7 +124,7 @@ impl Kind {
             Self::Kafka => "kafka",
             Self::Registry => "registry",
             Self::Conflict | Self::GaveWay => "conflict",
-            Self::Held => "held",
+            Self::Held | Self::Accident => "held",
             Self::Fenced => "fenced",
             Self::Storage => "storage",
             Self::Damaged => "damaged",

@@ -14,6 +14,7 @@ mod item;
 pub(crate) mod load;
 pub(crate) mod outbox;
 mod request;
+pub(crate) mod side;
 pub(crate) mod sync;
 mod table;
 mod tracked;

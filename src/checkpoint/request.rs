@@ -33,6 +33,11 @@ pub(crate) enum Request {
     /// Take this side as it is, though it may be behind. A two-way connector makes the other side
     /// equal to it.
     Trust(Side),
+    /// Make the other side's table equal to this side's.
+    TrustTable {
+        side: Side,
+        table: TableName,
+    },
 }
 
 /// A record for the state topic.
@@ -61,6 +66,11 @@ impl RequestRecord {
         Self::with_id("trust".to_owned(), &[Request::Trust(side)])
     }
 
+    pub(crate) fn trust_table(side: Side, table: &TableName) -> Self {
+        let (id, request) = Request::trust_table(side, table.clone());
+        Self::with_id(id, &[request])
+    }
+
     fn with_id(id: String, requests: &[Request]) -> Self {
         Self {
             key: Item::Request(id).key(),
@@ -70,13 +80,20 @@ impl RequestRecord {
 }
 
 impl Request {
+    /// With its id. There is one for each table, so that the last word about a table counts.
+    pub(crate) fn trust_table(side: Side, table: TableName) -> (String, Self) {
+        (format!("trust {table}"), Self::TrustTable { side, table })
+    }
+
     pub(crate) fn table(&self) -> Option<&TableName> {
         match self {
             Self::Resync(table)
             | Self::AllowDeletes(table)
             | Self::Retire(table)
             | Self::Pause(table) => Some(table),
-            Self::AcceptSchema { table, .. } | Self::Repeat { table, .. } => Some(table),
+            Self::AcceptSchema { table, .. }
+            | Self::Repeat { table, .. }
+            | Self::TrustTable { table, .. } => Some(table),
             Self::Trust(_) => None,
         }
     }
@@ -159,6 +176,25 @@ impl Checkpoint {
             Request::Trust(side) => Some(*side),
             _ => None,
         })
+    }
+
+    /// The side that is trusted for this table alone. A trust in a whole side comes first.
+    pub(crate) fn repairs_from(&self, table: &Table) -> Option<Side> {
+        let side = self.pending_for(table).find_map(|request| match request {
+            Request::TrustTable { side, .. } => Some(*side),
+            _ => None,
+        });
+        side.filter(|_| self.trusted().is_none())
+    }
+
+    pub(crate) fn trusts_a_table_of(&self, trusted: Side) -> bool {
+        self.pending()
+            .any(|request| matches!(request, Request::TrustTable { side, .. } if *side == trusted))
+    }
+
+    /// The side that is trusted for this table, alone or with all others.
+    pub(crate) fn trusted_for(&self, table: &Table) -> Option<Side> {
+        self.trusted().or_else(|| self.repairs_from(table))
     }
 
     pub(crate) fn paused(&self) -> impl Iterator<Item = &TableName> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::load::Load;
+use super::side::SideTable;
 use super::{SnapshotPosition, Stamp, is_default};
 use crate::config::Side;
 use crate::delta::digest::Digest;
@@ -70,6 +71,9 @@ pub(crate) struct TableState {
     pub(crate) peer: Option<PeerTable>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) hidden: Option<Hidden>,
+    /// Of a two-way connector: the source's, and the peer's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) sides: [SideTable; 2],
 }
 
 impl TableState {

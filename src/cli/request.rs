@@ -6,9 +6,11 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::Common;
+use super::report::tally;
 use crate::checkpoint::{Checkpoint, Request, RequestRecord};
 use crate::config::{Config, Side, TableName, TablePattern};
 use crate::error::{Kind, Result};
+use crate::inspect::repair::{self, Repair};
 use crate::kafka::client::KafkaSettings;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::log::{Log, Record};
@@ -41,12 +43,20 @@ Examples:
 With a [peer]:
   strandline verify         see how each side differs from the topics
   strandline trust source   make the peer equal to the source; <name>.conflict gets each \
-row that the peer loses";
+row that the peer loses
+  strandline trust source --table orders         see what it takes to do that for one table
+  strandline trust source --table orders --yes   do it; the other tables keep their edits";
 
 #[derive(clap::Args)]
 pub(super) struct Trust {
     /// The side whose rows stay
     side: Side,
+    /// With a peer: show how the other side's table differs, and leave the other tables alone
+    #[arg(long = "table", value_name = "TABLE")]
+    tables: Vec<TablePattern>,
+    /// Make those tables equal, and not only show it
+    #[arg(long)]
+    yes: bool,
 }
 
 #[derive(clap::Args)]
@@ -101,8 +111,12 @@ pub(super) fn retire(common: &Common, options: &Options) -> Result<()> {
     confirm(common, "remove the old keys of", &tables)
 }
 
-pub(super) fn trust(common: &Common, &Trust { side }: &Trust) -> Result<()> {
+pub(super) fn trust(common: &Common, options: &Trust) -> Result<()> {
+    if !options.tables.is_empty() {
+        return trust_tables(common, &common.load_agreed()?, options);
+    }
     let config = common.load()?;
+    let side = options.side;
     let effect = if config.peer.is_some() {
         &format!("the {} equal to the {side}", side.other())
     } else if side == Side::Source {
@@ -114,6 +128,50 @@ pub(super) fn trust(common: &Common, &Trust { side }: &Trust) -> Result<()> {
     send(common, &config, [RequestRecord::trust(side)])?;
     let text = format!("the next cycle will make {effect}");
     common.print(&json!({"trusted": side}), text)
+}
+
+fn trust_tables(common: &Common, config: &Arc<Config>, options: &Trust) -> Result<()> {
+    let Some(peer) = common.peer_config(config) else {
+        return Err(Kind::Config.error(
+            "`trust --table` needs a [peer]; to publish a table again, use `strandline resync`",
+        ));
+    };
+    let side = options.side;
+    let plan = super::plan(common.open_source(config)?.as_mut(), config)?;
+    let known = names(&plan.tables).chain(lagging(&plan));
+    let patterns = Options {
+        tables: options.tables.clone(),
+    };
+    let tables = patterns.select(config, known, &mirrored_by(config))?;
+    let repairs = common.watch(|observer| {
+        let configs = [config, &peer];
+        let [source, peer] = configs.map(|config| common.open_source(config));
+        let sources = [source? as _, peer? as _];
+        repair::preview(sources, configs, side, &tables, common.timeout, observer)
+    })?;
+    let heading = if options.yes {
+        let request = |table| RequestRecord::trust_table(side, table);
+        send(common, config, tables.iter().map(request))?;
+        "the next cycle will"
+    } else {
+        "nothing has been asked for yet; with --yes, the next cycle would"
+    };
+    let mut lines = vec![format!("{heading} write to the {}:", side.other())];
+    lines.extend(repairs.iter().map(repair_text));
+    let report = json!({"trusted": side, "requested": options.yes, "tables": repairs});
+    common.print(&report, lines.join("\n"))
+}
+
+fn repair_text(repair: &Repair) -> String {
+    let counts = tally(&[
+        (repair.creates, "created"),
+        (repair.updates, "updated"),
+        (repair.deletes, "deleted"),
+    ]);
+    match counts.as_str() {
+        "" => format!("  {}: nothing", repair.table),
+        counts => format!("  {}: {counts}", repair.table),
+    }
 }
 
 impl Options {

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::error::{Problem, refuse_if};
 use super::{
-    Config, Deletes, Direction, KeySpec, OnTableError, StreamConfig, TableConfig, TablePattern,
-    TimePrecision, Types,
+    Config, Deletes, Direction, KeySpec, StreamConfig, TableConfig, TablePattern, TimePrecision,
+    Types,
 };
 
 /// The connector's own topics, after its name and a dot.
@@ -126,9 +126,6 @@ impl<'a> SectionRules<'a> {
         one_way_only(config.types == Types::Debezium, "types", lossy)?;
         let is_coarse = config.time_precision == TimePrecision::Millis;
         one_way_only(is_coarse, "time_precision", "it cuts times short")?;
-        let holds = config.on_table_error == OnTableError::Hold;
-        let cause = "both sides must have the same tables";
-        one_way_only(holds, "on_table_error", cause)?;
         let alike = "both sides must have the same tables, so no config_table";
         one_way_only(config.source.config_table.is_some(), "source", alike)
     }

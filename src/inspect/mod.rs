@@ -11,6 +11,7 @@ pub(crate) mod conflicts;
 pub(crate) mod diff;
 pub(crate) mod init;
 mod inspector;
+pub(crate) mod repair;
 mod replica;
 mod show;
 pub(crate) mod status;

@@ -77,6 +77,9 @@ pub(super) fn withhold(
         }
     }
     guarded.extend(&of_hidden);
+    // An untrusted side's changes are undone and never published, so they break no reference.
+    let other = Some(baseline.config.side.other());
+    guarded.retain(|header| baseline.checkpoint.trusted_for(&plan.tables[header.table]) != other);
     withhold::withhold(delta, &guarded, plan.constraints(), &mut |field, values| {
         classify(snapshot, plan, field, values)
     })

@@ -41,6 +41,9 @@ pub(crate) fn is_holdable(config: &Config, error: &Error) -> bool {
     if error.kind == Kind::GaveWay {
         return config.peer.is_none();
     }
+    if error.kind == Kind::Accident {
+        return true;
+    }
     config.on_table_error == OnTableError::Hold
         && matches!(
             error.kind,

@@ -8,7 +8,7 @@ use crate::capture;
 use crate::capture::sweep::Comparison;
 use crate::checkpoint::{Checkpoint, Marks, TrackedCheckpoint};
 use crate::config::Side;
-use crate::cycle::read::outcome::{CycleRead, Origin, TableRead};
+use crate::cycle::read::outcome::{CycleRead, LeftOut, Origin, TableRead};
 use crate::delta::reference::Reference;
 use crate::observe;
 use crate::plan::{Plan, Table};
@@ -77,6 +77,14 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
             // A column's return changes the fingerprint, so every row has been compared.
             let is_gone = |column: &String| table.output.value.layout.position(column).is_none();
             state.stale_columns.retain(is_gone);
+        }
+        // Deletes that were withheld have yet to be judged.
+        if read.storage.is_some() && read.left_out != Some(LeftOut::Withheld) {
+            let known = &mut state.sides[side as usize];
+            known.storage = read.storage;
+            if read.left_out.is_none() {
+                known.conflicts_won = 0;
+            }
         }
         let last = state.marks_of(side);
         let must_save = saves_all || last.is_none_or(|it| are_outdated(it, table, read, cycle));

@@ -5,7 +5,7 @@
 use crate::checkpoint::load::Load;
 use crate::checkpoint::{Checkpoint, Request};
 use crate::config::Side;
-use crate::cycle::read::outcome::{CycleRead, Origin};
+use crate::cycle::read::outcome::{CycleRead, Origin, Undo};
 use crate::plan::Plan;
 
 /// Call once the checkpoint has the cycle's lags.
@@ -13,7 +13,8 @@ pub(super) fn close(checkpoint: &mut Checkpoint, plan: &Plan, cycle: &CycleRead)
     let repeats = |load: &Option<Load>| load.as_ref().is_some_and(|load| load.repeats);
     let has_resynced = !checkpoint.topics_to_clean(plan).is_empty()
         || cycle.loads.values().any(|step| repeats(&step.during));
-    if has_resynced && !cycle.loads.values().any(|step| repeats(&step.after)) {
+    let is_repair = matches!(cycle.origin, Origin::Repair(..));
+    if has_resynced && !is_repair && !cycle.loads.values().any(|step| repeats(&step.after)) {
         checkpoint.head.resyncs += 1;
     }
     let mut requests = checkpoint.requests.clone();
@@ -29,7 +30,17 @@ pub(super) fn close(checkpoint: &mut Checkpoint, plan: &Plan, cycle: &CycleRead)
         }
         was_empty || !requests.is_empty()
     });
+    let trusted = checkpoint.trusted();
     checkpoint.requests = requests;
+    if let Origin::Untrusted(_) = cycle.origin
+        && let Some(side) = trusted
+    {
+        // A table that lags has not been made equal yet.
+        for table in plan.lagging.keys().flat_map(|label| label.parse()) {
+            let (id, request) = Request::trust_table(side, table);
+            checkpoint.requests.insert(id, vec![request]);
+        }
+    }
 }
 
 fn is_met(request: &Request, checkpoint: &Checkpoint, plan: &Plan, cycle: &CycleRead) -> bool {
@@ -44,8 +55,17 @@ fn is_met(request: &Request, checkpoint: &Checkpoint, plan: &Plan, cycle: &Cycle
     );
     let has_a_later_turn = match cycle.origin {
         Origin::Journal => return false,
+        Origin::Repair(untrusted, undo) => {
+            let is_its = matches!(request, Request::TrustTable { side, .. } if *side != untrusted);
+            return is_its && undo == Undo::All && position.is_some();
+        }
         Origin::Source | Origin::Untrusted(_) => false,
-        Origin::Side(side) => side == Side::Source || checkpoint.trusted().is_some(),
+        Origin::Side(side) => {
+            let is_trusting = |table| checkpoint.trusted_for(table).is_some();
+            side == Side::Source
+                || checkpoint.trusted().is_some()
+                || plan.tables.iter().any(is_trusting)
+        }
     };
     let is_loaded_in_part = |table: usize| {
         let step = cycle.loads.get(&table);
@@ -54,6 +74,9 @@ fn is_met(request: &Request, checkpoint: &Checkpoint, plan: &Plan, cycle: &Cycle
     match request {
         _ if has_a_later_turn && (needs_peer || needs_both) => false,
         Request::Trust(_) => !has_a_later_turn,
+        Request::TrustTable { .. } if position.is_some() => {
+            matches!(cycle.origin, Origin::Untrusted(_) | Origin::Source)
+        }
         Request::Pause(_) => false,
         Request::AllowDeletes(_) => !checkpoint.lagging.contains_key(&label),
         // A load in slices remembers a resync by itself, but repeats no single rows.

@@ -4,6 +4,7 @@
 //! Invariant: nothing here changes the checkpoint or the mirror, or commits to Kafka. A read that
 //! fails leaves nothing that a consumer can see.
 
+pub(crate) mod accident;
 mod candidates;
 mod compare;
 mod key_slice;

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
+use super::accident;
 use super::sink::Streamed;
 use crate::capture;
 use crate::capture::sweep::Comparison;
 use crate::checkpoint::load::Load;
+use crate::checkpoint::side::StorageId;
 use crate::checkpoint::sync::WaitingRows;
 use crate::checkpoint::{Checkpoint, Marks, ServerState, Stamp};
 use crate::config::{MaxDeletes, Side};
@@ -32,15 +34,31 @@ pub(crate) enum Origin {
     Side(Side),
     /// The side that is being made equal to the trusted one. Its turn fulfils that request.
     Untrusted(Side),
+    /// The side of which some tables are being made equal to the other's. Its turn undoes their
+    /// changes, and leaves the others' for later.
+    Repair(Side, Undo),
     /// The journal of an interrupted cycle's delivery. No row was read, so no request is met.
     Journal,
 }
 
+/// Which of an untrusted table's changes a turn undoes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Undo {
+    /// As far as the side takes the rows back.
+    Deletes,
+    /// This fulfils the request.
+    All,
+}
+
 impl Origin {
+    pub(crate) fn is_undone(self) -> bool {
+        matches!(self, Self::Untrusted(_) | Self::Repair(..))
+    }
+
     pub(crate) fn side(self) -> Side {
         match self {
             Self::Source | Self::Journal => Side::Source,
-            Self::Side(side) | Self::Untrusted(side) => side,
+            Self::Side(side) | Self::Untrusted(side) | Self::Repair(side, _) => side,
         }
     }
 }
@@ -85,6 +103,10 @@ pub(crate) struct TableRead {
     pub(crate) left_out: Option<LeftOut>,
     /// Its changes that the other side has not taken.
     pub(crate) waiting: Option<WaitingRows>,
+    /// Only a two-way connector asks for it.
+    pub(crate) storage: Option<StorageId>,
+    /// The table has other storage than at its last read, and no row is known to have come along.
+    pub(crate) has_new_storage: bool,
 }
 
 /// What the checkpoint says of a load while a cycle is being published, and after that.
@@ -214,32 +236,55 @@ impl CycleRead {
         Ok(())
     }
 
-    /// The `max_deletes` guard.
+    /// The guards against mass loss: a two-way connector's own, and `max_deletes`.
     pub(crate) fn check_deletes(&self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
+        if self.origin != Origin::Source {
+            accident::check(self, plan, checkpoint)?;
+        }
         for (index, table) in plan.tables.iter().enumerate() {
             let Some(limit) = table.settings().max_deletes else {
                 continue;
             };
             let counts = self.delta.counts(index);
-            // The rows that only an untrusted side has are about to be deleted from it.
-            let lost = match self.origin {
-                Origin::Untrusted(_) => counts.creates,
-                _ => counts.deletes,
+            let published = checkpoint.table(table).map_or(0, |state| state.digest.rows);
+            let (lost, rows) = match self.origin {
+                // The rows that only an untrusted side has are about to be deleted from it.
+                Origin::Untrusted(_) => (
+                    counts.creates,
+                    (published + counts.creates).saturating_sub(counts.deletes),
+                ),
+                _ => (counts.deletes, published),
             };
-            let rows = checkpoint.table(table).map_or(0, |state| state.digest.rows);
             let is_exceeded = match limit {
                 MaxDeletes::Count(count) => lost > count,
                 MaxDeletes::Percent(share) => lost as f64 * 100.0 > rows as f64 * share,
             };
-            if is_exceeded && !checkpoint.allows_deletes(table) {
-                let label = &table.label;
-                let error = Kind::Held.error(format!(
-                    "{label}: {lost} of its {rows} rows are gone, more than max_deletes = {limit} \
-                     allows, so nothing is published; bring the rows back, or run `strandline \
-                     allow-deletes {label}`"
-                ));
-                return Err(error.caused_by([label]));
+            // Whoever trusts a side for one table has seen what that deletes.
+            let is_allowed =
+                checkpoint.allows_deletes(table) || checkpoint.repairs_from(table).is_some();
+            if !is_exceeded || is_allowed {
+                continue;
             }
+            let gone = format!("{lost} of its {rows} rows are gone");
+            let (loss, remedy) = match self.origin {
+                Origin::Untrusted(side) => (
+                    format!(
+                        "to trust the {} would delete {lost} of the {side}'s {rows} rows",
+                        side.other()
+                    ),
+                    "copy the rows to the trusted side",
+                ),
+                Origin::Side(side) | Origin::Repair(side, _) => {
+                    (format!("on the {side}, {gone}"), "bring the rows back")
+                }
+                Origin::Source | Origin::Journal => (gone, "bring the rows back"),
+            };
+            let label = &table.label;
+            let error = Kind::Held.error(format!(
+                "{label}: {loss}, more than max_deletes = {limit} allows, so nothing is published; \
+                 {remedy}, or run `strandline allow-deletes {label}`"
+            ));
+            return Err(error.caused_by([label]));
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use super::{compare, prepare, slice};
 use super::task::{ReadPlan, Task};
 use crate::capture::sweep::Comparison;
 use crate::capture::{self, continuity, open_transactions, quiet};
-
+use crate::checkpoint::side::StorageId;
 use crate::cycle::diff::Baseline;
 use crate::cycle::order::late::{self, Missed};
 use crate::cycle::planning::vanished;
@@ -26,7 +26,7 @@ use crate::delta::spool::Spool;
 use crate::error::Result;
 use crate::failpoint;
 use crate::observe::lag::Lags;
-use crate::source::{Question, Rows, Snapshot};
+use crate::source::{Question, Rows, Since, Snapshot};
 
 /// Before a read of more than this, the locks on the tables that were read so far are given up.
 const LONG_READ_ROWS: u64 = 100_000;
@@ -40,6 +40,8 @@ pub(crate) struct Reading<'a> {
     slice_time: Option<Duration>,
     /// A two-way connector's tables are read even if their changes do not go out from this side.
     ignores_direction: bool,
+    /// The only families of tables that are read, due or not.
+    families: Option<BTreeSet<usize>>,
     delta: Delta,
     streamed: Delta,
     spool: Spool,
@@ -58,7 +60,8 @@ impl<'a> Reading<'a> {
             snapshot,
             started: Instant::now(),
             slice_time: slice,
-            ignores_direction: baseline.checkpoint.trusted().is_some(),
+            ignores_direction: false,
+            families: None,
             delta: baseline.new_delta(),
             streamed: baseline.new_delta(),
             spool: Spool::new(baseline.spill),
@@ -67,6 +70,11 @@ impl<'a> Reading<'a> {
 
     pub(crate) fn of_every_table(mut self) -> Self {
         self.ignores_direction = true;
+        self
+    }
+
+    pub(crate) fn of_families(mut self, families: BTreeSet<usize>) -> Self {
+        self.families = Some(families);
         self
     }
 
@@ -92,6 +100,9 @@ impl<'a> Reading<'a> {
                 let sink = sink.as_deref_mut().filter(|sink| sink.takes(index));
                 self.read_table(task, &mut schedule.pace, sink)?;
                 self.read_ack_tokens(task)?;
+                if config.peer.is_some() {
+                    self.identify_storage(task)?;
+                }
                 failpoint::pass("after-table");
             }
         }
@@ -212,11 +223,15 @@ impl<'a> Reading<'a> {
         let tasks: Vec<_> = (0..plan.tables.len()).map(|it| self.task(it)).collect();
         let now = self.snapshot.info().clock;
         let due = tasks.iter().filter(|task| task.is_due(now));
-        let families: BTreeSet<_> = due.map(|task| task.table.related.family).collect();
+        let families = match &self.families {
+            Some(families) => families.clone(),
+            None => due.map(|task| task.table.related.family).collect(),
+        };
         let if_read = |task: Task<'a>| {
             let goes_out = task.table.settings().sync.direction.reads(config.side);
             let is_due = families.contains(&task.table.related.family);
-            (is_due && (goes_out || self.ignores_direction)).then_some(task)
+            let is_trusting = self.baseline.checkpoint.trusted_for(task.table).is_some();
+            (is_due && (goes_out || is_trusting || self.ignores_direction)).then_some(task)
         };
         tasks.into_iter().map(if_read).collect()
     }
@@ -258,6 +273,36 @@ impl<'a> Reading<'a> {
             read.map_err(|error| task.table.at_fault(error))?;
         }
         task.read.ack_tokens = start..self.spool.end();
+        Ok(())
+    }
+
+    fn identify_storage(&mut self, task: &mut Task) -> Result<()> {
+        let Baseline {
+            config, checkpoint, ..
+        } = self.baseline;
+        let table = task.table;
+        task.read.storage = StorageId::of(table, &self.snapshot.info().cluster);
+        let state = checkpoint.table(table);
+        let last = state.and_then(|state| state.sides[config.side as usize].storage);
+        let storages = task.read.storage.zip(last);
+        let Some((now, last)) = storages.filter(|(now, last)| now.replaces(last)) else {
+            return Ok(());
+        };
+        task.read.has_new_storage = true;
+        // A row that is older than the last read has only been moved, as by VACUUM FULL.
+        if now.relation == last.relation
+            && table.source.plain
+            && let Some(marks) = checkpoint.marks(table)
+            && self.snapshot.info().timeline.since(&marks.seen) == Since::Traceable
+        {
+            let counts = self.snapshot.count(&[Question {
+                table,
+                rows: Rows::UnseenAt(marks.seen.clone()),
+                among: Rows::All,
+            }]);
+            let count = counts.map_err(|error| table.at_fault(error))?[0];
+            task.read.has_new_storage = count.nominated == count.total;
+        }
         Ok(())
     }
 

@@ -73,7 +73,7 @@ impl<'a> Task<'a> {
             None => checkpoint.rows_to_repeat(table).collect(),
         };
         let marks = match &loading {
-            _ if checkpoint.trusted().is_some() || !repeated.is_empty() => None,
+            _ if checkpoint.trusted_for(table).is_some() || !repeated.is_empty() => None,
             Some(loading) => loading.first_marks(),
             None => checkpoint.marks(table),
         };

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::unlike;
+use super::{in_sources_names, peers_lags, unlike};
 use crate::cycle::leadership::Leadership;
 use crate::cycle::planning::holds::Holds;
 use crate::cycle::planning::planned_source::PlannedSource;
@@ -18,19 +18,21 @@ pub(super) fn agree(
     [source, peer]: [&mut PlannedSource; 2],
     holds: &Holds,
 ) -> Result<bool> {
-    let plan_now = |side: &mut PlannedSource| -> Result<Option<Arc<Plan>>> {
-        let lags = match &leadership.leader {
-            Some(leader) => holds.with_paused(&leader.checkpoint, &side.config),
-            None => holds.tables(),
-        };
+    let plan_now = |side: &mut PlannedSource, lags| -> Result<Option<Arc<Plan>>> {
         let planned = side.begin(lags)?;
         let validated = planned.map(|(snapshot, plan)| snapshot.validate().map(|()| plan));
         validated.transpose()
     };
-    let Some(sources) = plan_now(source)? else {
+    let lags = match &leadership.leader {
+        Some(leader) => holds.with_paused(&leader.checkpoint, &source.config),
+        None => holds.tables(),
+    };
+    let Some(sources) = plan_now(source, lags)? else {
         return Ok(false);
     };
-    let Some(peers) = plan_now(peer).map_err(unlike)? else {
+    let lags = peers_lags(&peer.config, &sources);
+    let peers = plan_now(peer, lags);
+    let Some(peers) = peers.map_err(|error| unlike(in_sources_names(&peer.config, error)))? else {
         return Ok(false);
     };
     let agreement = Arc::new(Agreement::between([&sources, &peers]));

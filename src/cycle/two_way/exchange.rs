@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use super::change;
 use super::committed::{CommittedDelivery, forget_marks, note_serials};
 use super::delivery::{Delivered, Terms, rounds};
 use super::ledger::{Partners, on};
+use super::{change, repair};
 use crate::config::Side;
 use crate::cycle::planning::planned_source::PlannedSource;
 use crate::cycle::publish::Appendix;
-use crate::cycle::read::outcome::{CycleRead, Origin};
+use crate::cycle::read::outcome::{CycleRead, Origin, Undo};
 use crate::cycle::{Cycle, Outcome};
 
 use crate::delta::sort::Sorter;
@@ -39,13 +39,17 @@ pub(super) fn pass_on(
         return cycle.order_publish_promote(&read, source, None);
     }
 
-    let giver = trusted.unwrap_or(side);
+    let giver = if read.origin.is_undone() {
+        side.other()
+    } else {
+        side
+    };
     let receiver = giver.other();
     // After the read, so that a backup with the next serial has all that was read.
     partners.resume(Side::Source)?;
     partners.resume(Side::Peer)?;
-    read.check_deletes(&cycle.plan, &cycle.leader.checkpoint)
-        .map_err(|error| on(giver, error))?;
+    read.check_deletes(&cycle.plan, &cycle.leader.checkpoint)?;
+    repair::narrow(&mut read, &cycle.plan, &cycle.leader.checkpoint)?;
     let mut delivery = None;
     let mut must_come_back = false;
     if trusted == Some(side) {
@@ -96,7 +100,7 @@ fn deliver(
     let giver = receiver.other();
     let spill = cycle.context.state_dir.path();
     // An untrusted side's own differences are undone, whatever the rule for conflicts.
-    let is_undoing = matches!(read.origin, Origin::Untrusted(_));
+    let is_undoing = read.origin.is_undone();
     let rule = match &cycle.context.config.peer {
         Some(peer) if !is_undoing => Some(peer.conflict),
         _ => None,
@@ -107,6 +111,8 @@ fn deliver(
         plan: receivers_plan,
         giver,
         conflict: rule,
+        overwritten: &repair::trusting(giver, plan, checkpoint),
+        is_partial: matches!(read.origin, Origin::Repair(..)),
         recorded: &sync.sides[receiver as usize].refused,
         spill,
     };
@@ -130,7 +136,12 @@ fn deliver(
         read.leave_out(plan, checkpoint, |change| {
             waiting.contains(&(change.table, change.key.to_vec()))
         })?;
-    } else if let Some((table, key)) = waiting.iter().min() {
+    } else if let Some((table, key)) = waiting.iter().min()
+        && read.origin != Origin::Repair(receiver, Undo::Deletes)
+    {
+        if read.origin == Origin::Repair(receiver, Undo::All) {
+            return Err(repair::refused(plan, *table, key, receiver));
+        }
         let table = &plan.tables[*table];
         return Err(Kind::Held.error(format!(
             "{}: the {receiver} refuses the {giver}'s row {}, or has it locked; correct that",

@@ -17,20 +17,24 @@ mod exchange;
 mod journal;
 pub(crate) mod ledger;
 mod meeting;
+mod repair;
+mod suspicion;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::diff::Baseline;
 use super::leadership::Leadership;
-use super::planning::holds::{self, Holds};
+use super::planning::holds::Holds;
 use super::planning::planned_source::{PlannedSnapshot, PlannedSource};
-use super::read::outcome::CycleRead;
-use super::read::reading::Reading;
+use super::read::outcome::{CycleRead, Origin, Undo};
+use super::read::reading::{AnySnapshot, Reading};
 use super::{Cycle, Outcome};
-use crate::config::{Config, Side};
+use crate::config::{Config, Side, TableName};
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
+use crate::observe::lag::{Lag, LagReason, Lags};
 use crate::plan::{Plan, two_way};
 use crate::source::Source;
 
@@ -117,22 +121,94 @@ impl Peer {
                 return Ok(None);
             };
             let peers_plan = self.plan_now(&cycle)?;
-            let mut partners = meeting::meet(&mut cycle, source.database.as_mut(), &self.openers)?;
+            let met = meeting::meet(&mut cycle, source.database.as_mut(), &self.openers);
+            if met.as_ref().is_err_and(|error| error.tables.is_empty()) {
+                // An unpublished delivery may need a table that is held.
+                holds.release();
+            }
+            let mut partners = met?;
             partners.demand_preparations([&cycle.plan, &peers_plan])?;
             self.partners = Some(partners);
         }
-        let Some((mut cycle, read)) = read_source(leadership, source, holds)? else {
+        let mut outcomes = self.repair_turns(leadership, source, holds)?;
+        outcomes.extend(self.ordinary_turns(leadership, source, holds)?);
+        Ok(outcomes.into_iter().reduce(combine))
+    }
+
+    fn repair_turns(
+        &mut self,
+        leadership: &mut Leadership,
+        source: &mut PlannedSource,
+        holds: &mut Holds,
+    ) -> Result<Vec<Outcome>> {
+        let mut outcomes = Vec::new();
+        leadership.follow_requests(holds)?;
+        for trusted in Side::BOTH {
+            let untrusted = trusted.other();
+            for origin in [
+                Origin::Repair(untrusted, Undo::Deletes),
+                Origin::Side(trusted),
+                Origin::Repair(untrusted, Undo::All),
+            ] {
+                match self.repair_turn(leadership, source, holds, trusted, origin)? {
+                    Some(outcome) => outcomes.push(outcome),
+                    None => break,
+                }
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// One of the turns that [`repair`] describes. `None` if no table waits for it.
+    fn repair_turn(
+        &mut self,
+        leadership: &mut Leadership,
+        source: &mut PlannedSource,
+        holds: &mut Holds,
+        trusted: Side,
+        origin: Origin,
+    ) -> Result<Option<Outcome>> {
+        let leader = leadership.leader.as_ref();
+        if !leader.is_some_and(|leader| leader.checkpoint.trusts_a_table_of(trusted)) {
+            return Ok(None);
+        }
+        let begun = leadership.begin(source, holds, |cycle, snapshot| {
+            let checkpoint = &cycle.leader.checkpoint;
+            let is_wanted = !repair::trusting(trusted, &cycle.plan, checkpoint).is_empty();
+            if !is_wanted || origin.side() == Side::Peer {
+                return snapshot.validate().map(|()| (is_wanted, None));
+            }
+            Ok((true, Some(read_whole(cycle, snapshot)?)))
+        })?;
+        let outcome = match begun {
+            None | Some((_, (false, _))) => return Ok(None),
+            Some((mut cycle, (true, None))) => self.peers_turn(&mut cycle, origin),
+            Some((mut cycle, (true, Some(read)))) => {
+                self.sources_turn(&mut cycle, source, CycleRead { origin, ..read })
+            }
+        };
+        outcome.map(Some)
+    }
+
+    fn ordinary_turns(
+        &mut self,
+        leadership: &mut Leadership,
+        source: &mut PlannedSource,
+        holds: &mut Holds,
+    ) -> Result<Option<Outcome>> {
+        const PEER: Origin = Origin::Side(Side::Peer);
+        let Some((mut cycle, read)) = leadership.begin(source, holds, read_whole)? else {
             return Ok(None);
         };
         if cycle.leader.checkpoint.trusted() != Some(Side::Peer) {
             let first = self.sources_turn(&mut cycle, source, read)?;
-            return Ok(Some(combine(first, self.peers_turn(&mut cycle)?)));
+            return Ok(Some(combine(first, self.peers_turn(&mut cycle, PEER)?)));
         }
 
         // The trusted side goes first, so the source is read again after it.
         drop(read);
-        let first = self.peers_turn(&mut cycle)?;
-        let Some((mut cycle, read)) = read_source(leadership, source, holds)? else {
+        let first = self.peers_turn(&mut cycle, PEER)?;
+        let Some((mut cycle, read)) = leadership.begin(source, holds, read_whole)? else {
             return Ok(None);
         };
         if cycle.leader.checkpoint.trusted() != Some(Side::Peer) {
@@ -150,27 +226,41 @@ impl Peer {
     ) -> Result<Outcome> {
         let mut partners = self.take_partners()?;
         let mut plans = [cycle.plan.clone(), cycle.plan.clone()];
-        if !read.delta.is_empty() {
-            plans[Side::Peer as usize] = self.plan_now(cycle)?;
+        let is_retry = suspicion::retries_a_hold(&cycle.leader.checkpoint, &cycle.plan);
+        if !read.delta.is_empty() || is_retry {
+            plans[Side::Peer as usize] = self.examine(cycle, &read)?;
+        }
+        if is_retry {
+            // The sides may have been met without the table.
+            partners.demand_preparations([&plans[0], &plans[1]])?;
         }
         let outcome = exchange::pass_on(cycle, &mut partners, &plans, source, read)?;
         self.partners = Some(partners);
         Ok(outcome)
     }
 
-    fn peers_turn(&mut self, cycle: &mut Cycle) -> Result<Outcome> {
+    /// The peer's plan, unless a table there has had an accident that the source's turn would hide.
+    fn examine(&mut self, cycle: &Cycle, sources: &CycleRead) -> Result<Arc<Plan>> {
+        let config = self.source.config.clone();
+        let checkpoint = &cycle.leader.checkpoint;
+        let (snapshot, plan) = self.begin(cycle)?;
+        let cluster = &snapshot.info().cluster;
+        let suspects = suspicion::suspects(checkpoint, &plan, cluster, &sources.delta);
+        if suspects.is_empty() || checkpoint.trusted().is_some() {
+            return snapshot.validate().map(|()| plan);
+        }
+        let read = read_peer(cycle, &config, (snapshot, plan.clone()), Some(suspects));
+        let read = read.map_err(|error| self.explain(error))?;
+        read.check_deletes(&cycle.plan, checkpoint).map(|()| plan)
+    }
+
+    fn peers_turn(&mut self, cycle: &mut Cycle, origin: Origin) -> Result<Outcome> {
         cycle.started = Instant::now();
         let config = self.source.config.clone();
         let (snapshot, plan) = self.begin(cycle)?;
-        let checkpoint = cycle.leader.checkpoint.for_peer();
-        let baseline = Baseline {
-            config: &config,
-            plan: &plan,
-            checkpoint: &checkpoint,
-            ..cycle.baseline()
-        };
-        let read = Reading::new(baseline, snapshot, None).run(None);
-        let read = read.map_err(|error| on(Side::Peer, self.source.explain(error)))?;
+        let read = read_peer(cycle, &config, (snapshot, plan.clone()), None);
+        let mut read = read.map_err(|error| self.explain(error))?;
+        read.origin = origin;
         failpoint::pass("after-peer-read");
 
         let mut partners = self.take_partners()?;
@@ -193,11 +283,20 @@ impl Peer {
             .database
             .begin()
             .map_err(|error| on(Side::Peer, error))?;
-        let lags = holds::paused(&cycle.leader.checkpoint, &peer.config);
-        let plan = peer.planner.plan(snapshot.as_mut(), &peer.config, lags);
-        let plan = plan.map_err(unlike)?;
+        let lags = peers_lags(&peer.config, &cycle.plan);
+        let plan = peer
+            .planner
+            .plan(snapshot.as_mut(), &peer.config, lags.clone());
+        let plan = plan.and_then(|plan| check_same_lags(&plan, &lags).map(|()| plan));
+        let plan = plan.map_err(|error| unlike(in_sources_names(&peer.config, error)))?;
         two_way::check_alike(&cycle.plan, &plan)?;
         Ok((snapshot, plan))
+    }
+
+    /// For the failure of a read.
+    fn explain(&mut self, error: Error) -> Error {
+        let error = self.source.explain(error);
+        on(Side::Peer, in_sources_names(&self.source.config, error))
     }
 
     fn plan_now(&mut self, cycle: &Cycle) -> Result<Arc<Plan>> {
@@ -206,35 +305,87 @@ impl Peer {
     }
 }
 
-fn read_source<'a>(
-    leadership: &'a mut Leadership,
-    source: &mut PlannedSource,
-    holds: &mut Holds,
-) -> Result<Option<(Cycle<'a>, CycleRead)>> {
-    leadership.begin(source, holds, |cycle, snapshot| {
-        two_way::check_agreed(&cycle.plan)?;
-        meeting::check_shared_past(&cycle.leader.checkpoint, &cycle.plan)?;
-        failpoint::pass("after-snapshot");
-        // A slice would be published before the rest of its table had been delivered.
-        let read = cycle.read_and_diff(snapshot, None)?;
-        failpoint::pass("after-read");
-        Ok(read)
-    })
+fn read_whole(cycle: &mut Cycle, snapshot: AnySnapshot) -> Result<CycleRead> {
+    two_way::check_agreed(&cycle.plan)?;
+    meeting::check_shared_past(&cycle.leader.checkpoint, &cycle.plan)?;
+    failpoint::pass("after-snapshot");
+    // A slice would be published before the rest of its table had been delivered.
+    let read = cycle.read_and_diff(snapshot, None)?;
+    failpoint::pass("after-read");
+    Ok(read)
+}
+
+/// Without `families`, all tables that are due.
+fn read_peer(
+    cycle: &Cycle,
+    config: &Config,
+    (snapshot, plan): PlannedSnapshot,
+    families: Option<BTreeSet<usize>>,
+) -> Result<CycleRead> {
+    let checkpoint = cycle.leader.checkpoint.for_peer();
+    let baseline = Baseline {
+        config,
+        plan: &plan,
+        checkpoint: &checkpoint,
+        ..cycle.baseline()
+    };
+    let reading = Reading::new(baseline, snapshot, None);
+    match families {
+        Some(families) => reading.of_families(families).run(None),
+        None => reading.run(None),
+    }
+}
+
+/// The label by which one side knows the other's table.
+fn relabel(label: &str, rename: impl Fn(&TableName) -> TableName) -> String {
+    let name = label.parse();
+    name.map_or_else(|_| label.to_owned(), |name| rename(&name).to_string())
+}
+
+/// Holds go by the source's names.
+fn in_sources_names(config: &Config, mut error: Error) -> Error {
+    for label in &mut error.tables {
+        *label = relabel(label, |name| config.published_name(name));
+    }
+    error
+}
+
+/// The tables that lag, by the peer's names.
+fn peers_lags(config: &Config, sources_plan: &Plan) -> Lags {
+    let renamed =
+        |(label, lag): (&String, &Lag)| (relabel(label, |name| config.own_name(name)), lag.clone());
+    sources_plan.lagging.iter().map(renamed).collect()
+}
+
+/// Fails for a table that only the peer's plan has held, so that the source's leaves it out too.
+fn check_same_lags(plan: &Plan, given: &Lags) -> Result<()> {
+    let is_new = |(label, lag): &(&String, &Lag)| {
+        lag.reason == LagReason::Held && !given.contains_key(*label)
+    };
+    match plan.lagging.iter().find(is_new) {
+        Some((label, lag)) => Err(Kind::Held.error(&lag.cause).caused_by([label])),
+        None => Ok(()),
+    }
 }
 
 /// A table that the peer lacks may be on its way, as in a migration.
 fn unlike(error: Error) -> Error {
     let error = on(Side::Peer, error);
     match error.kind {
-        Kind::Config => two_way::must_be_alike(&error.message),
+        Kind::Config => two_way::must_be_alike(&error.message).caused_by(error.tables),
         _ => error,
     }
 }
 
-/// One report for both sides' turns. The audit topic has a record for each.
+/// One report for a cycle's turns. The audit topic has a record for each.
 fn combine(mut first: Outcome, second: Outcome) -> Outcome {
     let audit = &mut first.audit;
-    for (table, more) in audit.tables.iter_mut().zip(second.audit.tables) {
+    for more in second.audit.tables {
+        // The plan may have changed between two turns.
+        let Some(table) = audit.tables.iter_mut().find(|it| it.table == more.table) else {
+            audit.tables.push(more);
+            continue;
+        };
         table.rows_read += more.rows_read;
         table.creates += more.creates;
         table.updates += more.updates;

@@ -28,12 +28,14 @@ use backend::{Server, Writer};
 pub(super) use pair::Pair;
 use pair::{COLUMNS, Key, NOTE, Row, STAMP, has_all_headers};
 
+/// The tables are so small that the editors often empty them, which is no accident here.
 fn configuration(random: &mut Rng) -> Arc<Config> {
     let text = format!(
         "name = 'sim'\nsource.url = 'postgres://source'\nregistry.url = 'http://sim'\n\
          peer = {{ url = 'postgres://peer', conflict = '{}' }}\n\
          [kafka]\nbrokers = 'sim:1'\n{}\n\
-         [[table]]\nname = 't*'\nmodified = 'stamp'\nadditive = ['stock']\n{}",
+         [[table]]\nname = 't*'\nmodified = 'stamp'\nadditive = ['stock']\n\
+         max_deletes = '100%'\n{}",
         ["latest", "source", "peer"][random.usize(..3)],
         ["max_transaction_events = 2", ""][random.usize(..2)],
         ["method = 'timestamp'\nskew_margin = '0s'\nsweep = '1s'", ""][random.usize(..2)],

@@ -1,1 +1,324 @@
-//! Mass loss holds its table, until a side is trusted.
+//! Mass loss, and other trouble of one table: it is held alone, and `trust --table` repairs it.
+
+use super::Pair;
+use crate::rig::Rig;
+
+on_both!(
+    a_truncated_table_is_held_alone_until_it_is_repaired,
+    a_reload_from_an_older_dump_reverts_no_edit,
+    a_loss_of_half_waits_until_it_is_allowed_or_taken_back,
+    the_good_sides_new_rows_do_not_hide_a_loss,
+    small_losses_and_lost_conflicts_are_ordinary_traffic,
+    trusting_one_table_records_each_loss_and_leaves_the_others_alone,
+    a_repair_leaves_the_delete_of_a_header_standing,
+    a_repair_outlasts_kills,
+    a_missing_or_unlike_table_is_held_alone,
+    a_table_that_was_paused_during_a_trust_is_made_equal_later,
+    max_deletes_counts_the_rows_of_an_untrusted_side,
+);
+
+const ITEMS: &str = "SELECT concat_ws(' ', id, price) FROM item ORDER BY id";
+
+/// Adds `item`, which has no triggers and no references. The sides agree on so many of its rows.
+fn with_items(pair: Pair, count: u32) -> Pair {
+    for side in [&pair.source, &pair.peer] {
+        side.execute(
+            "CREATE TABLE item (id int PRIMARY KEY, price int NOT NULL, changed timestamp(6) NULL)",
+        );
+    }
+    pair.source
+        .configure("table = [{ name = 'public.*', modified = 'changed' }]");
+    add_items(&pair.source, 1..=count);
+    pair.loaded()
+}
+
+fn add_items(side: &Rig, ids: impl Iterator<Item = u32>) {
+    let rows = Vec::from_iter(ids.map(|id| format!("({id}, 1, '2020-01-01')")));
+    side.execute(&format!("INSERT INTO item VALUES {}", rows.join(", ")));
+}
+
+fn count(side: &Rig, table: &str) -> String {
+    side.value(&format!("SELECT count(*) FROM {table}"))
+}
+
+fn trust(pair: &Pair, side: &str, table: &str) -> String {
+    let command = ["trust", side, "--table", table, "--yes"];
+    pair.source.command(&command).succeeds().stdout
+}
+
+fn a_truncated_table_is_held_alone_until_it_is_repaired(pair: Pair) {
+    let pair = with_items(pair, 20);
+    let Pair { source, peer } = &pair;
+    for (damaged, side, good, trusted, phone) in [
+        (peer, "peer", source, "source", 1),
+        (source, "source", peer, "peer", 2),
+    ] {
+        damaged.execute("TRUNCATE item");
+        damaged.execute(&format!("UPDATE contact SET phone = {phone} WHERE id = 1"));
+        good.execute(&format!("UPDATE contact SET phone = {phone} WHERE id = 2"));
+        let facts = [
+            &format!("on the {side}, "),
+            "item was emptied",
+            &format!("strandline trust {trusted} --table"),
+            "strandline allow-deletes",
+        ];
+        source.run_fails(1, &facts);
+        assert_eq!(count(good, "item"), "20");
+        assert_eq!(pair.rows()[0], pair.rows()[1]);
+
+        let shown = source.command(&["trust", trusted, "--table", "item"]);
+        let shown = shown.succeeds().stdout;
+        assert!(shown.contains("item: 20 created"), "{shown}");
+        source.run_fails(1, &facts);
+        assert_eq!(count(damaged, "item"), "0");
+
+        trust(&pair, trusted, "item");
+        pair.settles_in(1);
+        assert_eq!(count(damaged, "item"), "20");
+        assert_eq!(count(good, "item"), "20");
+    }
+    let events = source.records(&source.topic("public.item"));
+    assert_eq!(events.len(), 20, "no loss was published");
+}
+
+fn a_reload_from_an_older_dump_reverts_no_edit(pair: Pair) {
+    let pair = with_items(pair, 300);
+    let Pair { source, peer } = &pair;
+    peer.execute("CREATE TABLE dump AS SELECT * FROM item");
+    source.configure(
+        "table = [{ name = 'item', modified = 'changed' }, \
+         { name = 'contact', modified = 'changed' }, { name = 'visit', modified = 'changed' }]",
+    );
+    source.execute("UPDATE item SET price = 2, changed = '2021-01-01' WHERE id <= 100");
+    source.run_once();
+    let edited = source.column(ITEMS);
+
+    peer.execute("DELETE FROM item; INSERT INTO item SELECT * FROM dump");
+    source.run_fails(1, &["on the peer", "item has stamps that went back"]);
+    assert_eq!(source.column(ITEMS), edited);
+    let shown = trust(&pair, "source", "item");
+    assert!(shown.contains("item: 100 updated"), "{shown}");
+    pair.settles_in(1);
+    assert_eq!(peer.column(ITEMS), edited);
+    assert_eq!(pair.conflicts().len(), 100);
+}
+
+fn a_loss_of_half_waits_until_it_is_allowed_or_taken_back(pair: Pair) {
+    let pair = with_items(pair, 20);
+    let Pair { source, peer } = &pair;
+    source.execute("DELETE FROM item WHERE id > 10");
+    source.run_fails(1, &["item has lost 10 of its 20 rows"]);
+    add_items(source, 11..=20);
+    assert_eq!(source.run_once().events(), 0);
+
+    peer.execute("DELETE FROM item WHERE id > 5");
+    source.run_fails(1, &["on the peer", "item has lost 15 of its 20 rows"]);
+    source.command(&["allow-deletes", "item"]).succeeds();
+    pair.settles_in(1);
+    assert_eq!(count(source, "item"), "5");
+}
+
+fn the_good_sides_new_rows_do_not_hide_a_loss(pair: Pair) {
+    let pair = with_items(pair, 10);
+    let Pair { source, peer } = &pair;
+    peer.execute("DELETE FROM item");
+    for first in [100, 200] {
+        add_items(source, first..first + 50);
+        source.run_fails(1, &["on the peer", "item was emptied"]);
+    }
+    trust(&pair, "source", "item");
+    pair.settles_in(1);
+    assert_eq!([count(source, "item"), count(peer, "item")], ["110"; 2]);
+}
+
+fn small_losses_and_lost_conflicts_are_ordinary_traffic(pair: Pair) {
+    let pair = with_items(pair, 3);
+    let Pair { source, peer } = &pair;
+    source.configure("peer.conflict = 'peer'");
+    peer.execute("UPDATE item SET price = 2, changed = '2021-01-01'");
+    source.execute("UPDATE item SET price = 3, changed = '2022-01-01'");
+    source.run_once();
+    assert_eq!(source.column(ITEMS), ["1 2", "2 2", "3 2"]);
+
+    peer.execute("UPDATE item SET price = 4, changed = '2019-01-01' WHERE id = 1");
+    source.run_once();
+    for deleted in ["id > 1", "id = 1"] {
+        peer.execute(&format!("DELETE FROM item WHERE {deleted}"));
+        source.run_once();
+    }
+    assert_eq!(count(source, "item"), "0");
+
+    source.execute("INSERT INTO visit (id, contact) VALUES (1, 1), (2, 1), (3, 1), (4, 1)");
+    source.run_once();
+    peer.execute("DELETE FROM contact WHERE id = 1");
+    pair.settles_in(1);
+    assert_eq!(count(source, "visit"), "0");
+}
+
+fn trusting_one_table_records_each_loss_and_leaves_the_others_alone(pair: Pair) {
+    let pair = with_items(pair, 4);
+    let Pair { source, peer } = &pair;
+    source.execute(
+        "UPDATE item SET price = 5 WHERE id = 1; INSERT INTO item VALUES (5, 5, NULL); \
+         UPDATE contact SET phone = 1 WHERE id = 1",
+    );
+    peer.execute(
+        "DELETE FROM item WHERE id = 2; INSERT INTO item VALUES (6, 6, NULL); \
+         UPDATE contact SET address = 2 WHERE id = 1",
+    );
+    let wanted = peer.column(ITEMS);
+    let shown = trust(&pair, "peer", "item");
+    assert!(
+        shown.contains("item: 1 created, 1 updated, 2 deleted"),
+        "{shown}"
+    );
+    pair.settles_in(1);
+    for side in [source, peer] {
+        assert_eq!(side.column(ITEMS), wanted);
+        assert_eq!(
+            side.value("SELECT phone + address FROM contact WHERE id = 1"),
+            "3"
+        );
+    }
+    let conflicts = pair.conflicts();
+    let mut lost = Vec::from_iter(conflicts.iter().filter_map(|it| it["key"].as_str()));
+    lost.sort();
+    assert_eq!(lost, [r#"{"id":1}"#, r#"{"id":2}"#, r#"{"id":5}"#]);
+}
+
+fn a_repair_leaves_the_delete_of_a_header_standing(pair: Pair) {
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    let visits = Vec::from_iter((1..=12).map(|id| format!("({id}, {})", id % 4 + 1)));
+    let visits = visits.join(", ");
+    source.execute(&format!("INSERT INTO visit (id, contact) VALUES {visits}"));
+    source.run_once();
+    peer.execute("TRUNCATE visit");
+    peer.execute("DELETE FROM contact WHERE id = 4");
+    source.execute("INSERT INTO contact (id) VALUES (5); INSERT INTO visit VALUES (13, 5, NULL)");
+    source.run_fails(1, &["visit was emptied"]);
+    trust(&pair, "source", "visit");
+    pair.settles_in(1);
+    assert_eq!(
+        source.column("SELECT id FROM contact ORDER BY id"),
+        ["1", "2", "3", "5"]
+    );
+    assert_eq!(count(peer, "visit"), "10");
+}
+
+fn a_repair_outlasts_kills(pair: Pair) {
+    let pair = with_items(pair, 20);
+    let Pair { source, peer } = &pair;
+    peer.execute("TRUNCATE item");
+    peer.execute("INSERT INTO item VALUES (99, 9, NULL)");
+    source.execute("UPDATE item SET price = 2 WHERE id = 1");
+    let wanted = source.column(ITEMS);
+    trust(&pair, "source", "item");
+    source.crash_at("before-delivery");
+    // Once for each of the repair's turns.
+    (0..3).for_each(|_| source.crash_at("after-delivery"));
+    pair.settles_in(1);
+    assert_eq!([source.column(ITEMS), peer.column(ITEMS)], [&wanted[..]; 2]);
+}
+
+fn a_missing_or_unlike_table_is_held_alone(pair: Pair) {
+    let pair = with_items(pair, 3);
+    let Pair { source, peer } = &pair;
+    source.configure("on_table_error = 'hold'");
+    let by_name = "table = [{ name = 'item', modified = 'changed' }, \
+         { name = 'contact', modified = 'changed' }, { name = 'visit', modified = 'changed' }]";
+    let by_pattern = "table = [{ name = '*i*', modified = 'changed' }, \
+         { name = 'contact', modified = 'changed' }]";
+    let gone = [
+        "ALTER TABLE item RENAME TO away",
+        "ALTER TABLE away RENAME TO item",
+    ];
+    let unlike = [
+        "ALTER TABLE item RENAME COLUMN id TO code",
+        "ALTER TABLE item RENAME COLUMN code TO id",
+    ];
+    let mut edit = 1;
+    for (tables, [damage, mend]) in [(by_name, gone), (by_pattern, gone), (by_name, unlike)] {
+        source.configure(tables);
+        for (damaged, good) in [(source, peer), (peer, source)] {
+            edit += 1;
+            damaged.execute(damage);
+            good.execute(&format!("UPDATE item SET price = {edit} WHERE id = 1"));
+            damaged.execute(&format!("UPDATE contact SET phone = {edit} WHERE id = 1"));
+            good.execute(&format!("UPDATE contact SET phone = {edit} WHERE id = 2"));
+            source.run_fails(1, &["item is held"]);
+            assert_eq!(pair.rows()[0], pair.rows()[1]);
+            damaged.execute(mend);
+            source.run_once();
+            assert_eq!(damaged.column(ITEMS)[0], format!("1 {edit}"));
+        }
+    }
+    pair.settles_in(0);
+}
+
+fn a_table_that_was_paused_during_a_trust_is_made_equal_later(pair: Pair) {
+    let pair = with_items(pair, 3);
+    let Pair { source, peer } = &pair;
+    source.command(&["pause", "item"]).succeeds();
+    peer.execute("DELETE FROM item WHERE id = 1");
+    source.command(&["trust", "source"]).succeeds();
+    source.run_once();
+    source.command(&["resume", "item"]).succeeds();
+    pair.settles_in(1);
+    assert_eq!([count(source, "item"), count(peer, "item")], ["3"; 2]);
+}
+
+fn max_deletes_counts_the_rows_of_an_untrusted_side(pair: Pair) {
+    let Pair { source, peer } = &pair;
+    pair.set_tables("max_deletes = 0", "max_deletes = 0");
+    peer.execute("INSERT INTO contact (id) VALUES (1)");
+    source.command(&["trust", "source"]).succeeds();
+    source.run_fails(1, &["would delete 1 of the peer's 1 rows"]);
+}
+
+#[test]
+fn a_small_table_is_held_after_a_truncate_or_a_swap_and_not_after_a_vacuum() {
+    let pair = with_items(Pair::new(Rig::postgres), 3);
+    let Pair { source, peer } = &pair;
+    peer.execute("DELETE FROM item WHERE id = 3");
+    peer.execute("VACUUM FULL item");
+    source.run_once();
+    assert_eq!(count(source, "item"), "2");
+
+    for (accident, cause) in [
+        ("TRUNCATE item", "item was emptied"),
+        (
+            "CREATE TABLE copy (LIKE item INCLUDING ALL); \
+             INSERT INTO copy SELECT * FROM item WHERE id = 1; \
+             DROP TABLE item; ALTER TABLE copy RENAME TO item",
+            "item was replaced",
+        ),
+    ] {
+        peer.execute(accident);
+        source.run_fails(1, &[cause]);
+        trust(&pair, "source", "item");
+        pair.settles_in(1);
+        assert_eq!([count(source, "item"), count(peer, "item")], ["2"; 2]);
+    }
+}
+
+#[test]
+fn a_running_connector_holds_a_header_with_its_details_and_repairs_both() {
+    let pair = with_items(Pair::new(Rig::postgres), 3);
+    let Pair { source, peer } = &pair;
+    source.execute("INSERT INTO visit (id, contact) VALUES (1, 1), (2, 2)");
+    source.run_once();
+    let mut connector = source.start();
+    peer.execute("TRUNCATE contact CASCADE");
+    connector.wait_for_log("trust source --table public.contact --table public.visit");
+    source.execute("INSERT INTO visit (id, contact) VALUES (3, 3); UPDATE item SET price = 2");
+    connector.wait_until("the items go on", |_| peer.column(ITEMS)[0] == "1 2");
+    let both = ["--table", "contact", "--table", "visit", "--yes"];
+    let command = [&["trust", "source"][..], &both].concat();
+    source.command(&command).succeeds();
+    connector.wait_until("the repair", |_| count(peer, "visit") == "3");
+    connector.stop();
+    pair.settles_in(1);
+    assert_eq!(count(source, "contact"), "4");
+    assert_eq!(pair.conflict_summaries(), [""; 0]);
+}

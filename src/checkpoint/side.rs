@@ -1,0 +1,64 @@
+//! What a two-way connector remembers of a table on one side, to tell accidents from edits. Pure.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Checkpoint, is_default};
+use crate::config::Side;
+use crate::plan::Table;
+use crate::plan::catalog::RelationId;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SideTable {
+    /// As it was at the side's last read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) storage: Option<StorageId>,
+    /// Since that read. Each may have left the side with an older stamp than the mirror has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) conflicts_won: u64,
+}
+
+impl Checkpoint {
+    /// The mirror takes the giver's row even where the receiver's wins, which may be the older one.
+    pub(crate) fn note_conflict_won(&mut self, label: &str, receiver: Side) {
+        let topics = self.topics.values_mut();
+        for table in topics.filter_map(|topic| topic.tables.get_mut(label)) {
+            table.sides[receiver as usize].conflicts_won += 1;
+        }
+    }
+}
+
+/// Where a table's rows are kept. What is hashed here is a format.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StorageId {
+    cluster: u64,
+    pub(crate) relation: RelationId,
+    /// Differs after a truncation or a rewrite.
+    files: u64,
+    /// The columns, indexes and partitions.
+    pub(crate) definition: u64,
+}
+
+impl StorageId {
+    /// `None` for a query.
+    pub(crate) fn of(table: &Table, cluster: &str) -> Option<Self> {
+        let relation = table.source.relation.as_ref()?;
+        let hash = |facts: Value| xxh3_64(facts.to_string().as_bytes());
+        let members = || relation.members.iter();
+        let columns = relation.attributes.iter();
+        let columns = columns.map(|it| json!([it.name, it.type_id, it.not_null, it.indexed]));
+        let partitions = members().map(|it| json!([it.quoted_name, it.indexes]));
+        Some(Self {
+            cluster: xxh3_64(cluster.as_bytes()),
+            relation: relation.id,
+            files: hash(members().map(|it| json!([it.id, it.version])).collect()),
+            definition: hash(columns.chain(partitions).collect()),
+        })
+    }
+
+    /// Files of different servers cannot be compared.
+    pub(crate) fn replaces(&self, earlier: &Self) -> bool {
+        self.cluster == earlier.cluster && self.files != earlier.files
+    }
+}
