@@ -9,7 +9,7 @@ use super::Plan;
 use super::catalog::Catalog;
 use super::choice::Chosen;
 use super::references::by_relation;
-use crate::config::TableName;
+use crate::config::{Config, TableName};
 use crate::delta::reference::Fields;
 use crate::observe::lag::{LagReason, Lags};
 
@@ -48,7 +48,13 @@ pub(super) fn referrals<'a>(chosen: &'a [Chosen], catalog: &'a Catalog) -> Vec<R
 }
 
 /// Those of `lags` that are still among the tables, and all that refer to them, directly or not.
-pub(super) fn spread(lags: &Lags, chosen: &[Chosen], referrals: &[Referral]) -> Lags {
+/// A table that only the peer has stays held too.
+pub(super) fn spread(
+    config: &Config,
+    lags: &Lags,
+    chosen: &[Chosen],
+    referrals: &[Referral],
+) -> Lags {
     let mut details = BTreeMap::<_, Vec<_>>::new();
     for Referral { detail, header, .. } in referrals {
         let of_header = details.entry(header.to_string()).or_default();
@@ -56,7 +62,9 @@ pub(super) fn spread(lags: &Lags, chosen: &[Chosen], referrals: &[Referral]) -> 
     }
     let labels: BTreeSet<_> = chosen.iter().map(|it| it.name.to_string()).collect();
     let mut lagging = lags.clone();
-    lagging.retain(|label, _| labels.contains(label));
+    lagging.retain(|label, lag| {
+        labels.contains(label) || (config.peer.is_some() && lag.reason == LagReason::Held)
+    });
     let mut unvisited: Vec<_> = lagging.keys().cloned().collect();
     while let Some(header) = unvisited.pop() {
         for detail in details.remove(&header).unwrap_or_default() {

@@ -136,7 +136,7 @@ impl Plan {
         let mut plan = Self::default();
         let chosen = choice::choose(config, entries, catalog, &mut plan);
         let referrals = lag::referrals(&chosen, catalog);
-        plan.lagging = lag::spread(lags, &chosen, &referrals);
+        plan.lagging = lag::spread(config, lags, &chosen, &referrals);
         let goes_on = |label: &String| !plan.lagging.contains_key(label);
         let errors = &mut plan.problems.errors;
         errors.retain(|error| error.tables.is_empty() || error.tables.iter().any(goes_on));

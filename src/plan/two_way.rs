@@ -121,9 +121,13 @@ pub(crate) fn check_agreed(plan: &Plan) -> Result<()> {
 pub(crate) fn check_alike(source: &Plan, peer: &Plan) -> Result<()> {
     check_agreed(source)?;
     check_agreed(peer)?;
-    differences(source, peer)
-        .first()
-        .map_or(Ok(()), |difference| Err(must_be_alike(difference)))
+    let differences = differences(source, peer);
+    let Some(difference) = differences.first() else {
+        return Ok(());
+    };
+    let labels = source.tables.iter().chain(&peer.tables).map(|it| &it.label);
+    let named = labels.filter(|label| difference.starts_with(&format!("{label}: ")));
+    Err(must_be_alike(difference).caused_by(named.take(1)))
 }
 
 pub(crate) fn must_be_alike(difference: &str) -> Error {

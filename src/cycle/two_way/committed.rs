@@ -62,6 +62,10 @@ impl Appendix for CommittedDelivery {
                     conflicts += 1;
                     if conflicts > self.state(transaction).conflicts_sent {
                         transaction.make_room()?;
+                        if conflict.winner == Some(self.receiver.to_string()) {
+                            let checkpoint = &mut transaction.leader.checkpoint;
+                            checkpoint.note_conflict_won(&conflict.table, self.receiver);
+                        }
                         send_conflict(transaction, conflict)?;
                         self.state(transaction).conflicts_sent = conflicts;
                     }

@@ -20,6 +20,8 @@ pub(crate) struct Merger<'a> {
     pub(super) mappings: Vec<TableMapping>,
     pub(super) giver: Side,
     conflict: Option<ConflictRule>,
+    /// The tables that are overwritten whatever the rule.
+    overwritten: BTreeSet<usize>,
     /// The deletes that an earlier round could not carry out whole.
     acts: Option<&'a Acts<'a>>,
     /// The receiver's tables whose next read must compare every row.
@@ -58,9 +60,21 @@ impl<'a> Merger<'a> {
             mappings,
             giver,
             conflict,
+            overwritten: BTreeSet::new(),
             acts: None,
             to_read_again: BTreeSet::new(),
         }
+    }
+
+    pub(super) fn overwriting(self, overwritten: BTreeSet<usize>) -> Self {
+        Self {
+            overwritten,
+            ..self
+        }
+    }
+
+    fn common_rule(&self, table: usize) -> Option<ConflictRule> {
+        self.conflict.filter(|_| !self.overwritten.contains(&table))
     }
 
     pub(super) fn heeding(self, acts: Option<&'a Acts<'a>>) -> Self {
@@ -127,7 +141,7 @@ impl<'a> Merger<'a> {
         let are_both_new =
             change.before.is_none() && !change.is_delete() && decision.conflict.is_some();
         Ok(are_both_new
-            && self.rule(table).conflict.is_some()
+            && self.rule(change.table).conflict.is_some()
             && self.partner.has_generated_key(table)?)
     }
 
@@ -161,7 +175,7 @@ impl<'a> Merger<'a> {
             return Err(Answer::Later);
         }
         let contested = self.contested(change, held.as_deref());
-        let rule = self.rule(contested.table);
+        let rule = self.rule(change.table);
         let merged = match spared {
             Some(cleared) => rule.merge_without_delete(contested.versions, &cleared),
             None => rule.merge(contested.versions),
@@ -214,7 +228,8 @@ impl<'a> Merger<'a> {
     }
 
     fn has_details(&self, table: usize) -> bool {
-        self.conflict.is_some() && two_way_references(self.plan).any(|it| it.header.table == table)
+        self.common_rule(table).is_some()
+            && two_way_references(self.plan).any(|it| it.header.table == table)
     }
 
     /// A deleted header stays with the details that the receiver gave it, if those will be read.
@@ -224,7 +239,7 @@ impl<'a> Merger<'a> {
         let mut tables = to_header.map(|it| it.detail.table).chain([change.table]);
         change.is_delete()
             && !change.is_entangled
-            && self.conflict.is_some()
+            && self.common_rule(change.table).is_some()
             && tables.all(|table| is_two_way(&self.plan.tables[table]))
     }
 
@@ -234,7 +249,7 @@ impl<'a> Merger<'a> {
         held: Option<&'c [u8]>,
     ) -> Contested<'c> {
         // Where all is overwritten, every row that differs is a loss.
-        let base = if self.conflict.is_some() {
+        let base = if self.common_rule(change.table).is_some() {
             change.before.as_deref()
         } else {
             None
@@ -252,11 +267,12 @@ impl<'a> Merger<'a> {
         }
     }
 
-    fn rule<'t>(&self, table: &'t Table) -> Rule<'t> {
+    fn rule(&self, index: usize) -> Rule<'a> {
+        let table = &self.plan.tables[index];
         let layout = &table.output.value.layout;
         let settings = table.settings();
         let additive = settings.sync.additive.iter();
-        let conflict = self.conflict.filter(|_| is_two_way(table));
+        let conflict = self.common_rule(index).filter(|_| is_two_way(table));
         Rule {
             layout,
             ignored: &table.row.ignored,

@@ -40,6 +40,10 @@ pub(super) struct Terms<'a> {
     pub(super) giver: Side,
     /// Without a rule, the receiver's rows are overwritten.
     pub(super) conflict: Option<ConflictRule>,
+    /// The tables whose rows are overwritten whatever the rule.
+    pub(super) overwritten: &'a BTreeSet<usize>,
+    /// The rows that the receiver has refused before are not among the changes, and still wait.
+    pub(super) is_partial: bool,
     /// The receiver's refusals that have had their conflict record.
     pub(super) recorded: &'a BTreeSet<RefusalId>,
     pub(super) spill: &'a Path,
@@ -73,7 +77,8 @@ pub(super) struct Delivered {
 
 impl<'a> Delivery<'a> {
     fn new(partner: &'a mut dyn Partner, terms: Terms<'a>, acts: Option<&'a Acts<'a>>) -> Self {
-        let merger = Merger::new(partner, terms.plan, terms.giver, terms.conflict);
+        let merger = Merger::new(partner, terms.plan, terms.giver, terms.conflict)
+            .overwriting(terms.overwritten.clone());
         Self {
             terms,
             batch: Vec::new(),
@@ -106,6 +111,9 @@ impl<'a> Delivery<'a> {
             if let Some(cause) = tally.add(&waiting, refusals) {
                 self.receiver.note_refusal(&waiting.item, &cause)?;
             }
+        }
+        if self.terms.is_partial {
+            tally.refused.extend(self.terms.recorded);
         }
         let (mut journal, stayed, kept) = self.receiver.finish();
         // Only a delivery that has a journal is committed, and has its tables read again.
