@@ -96,6 +96,10 @@ pub(crate) trait Target {
     /// Writes the batches in their order. References are checked after the last, so they may depend
     /// on each other.
     fn write(&mut self, batches: &[Batch]) -> Result<Verdict>;
+    /// For the rest of the transaction, a write is refused for what would otherwise fail the commit.
+    fn check_each_write(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// Gives the tables these rows. With `prunes`, it also removes all others.
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
     /// Moves the sequences that fill the table's columns past their values, and never back.

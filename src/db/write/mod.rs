@@ -279,6 +279,10 @@ impl<D: Executor> Target for SqlTarget<D> {
         self.first_position()
     }
 
+    fn check_each_write(&mut self) -> Result<()> {
+        self.server.check_each_write()
+    }
+
     fn is_being_written(&mut self) -> Result<bool> {
         self.server.is_locked(SUBSCRIBERS_LOCK)
     }

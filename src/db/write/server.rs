@@ -48,6 +48,10 @@ pub(crate) trait TargetServer: Sized {
     /// Holds the database's lock of this name until the commit.
     fn lock(&mut self, name: &str) -> Result<()>;
     fn is_locked(&self, name: &str) -> Result<bool>;
+    /// See [`crate::target::Target::check_each_write`].
+    fn check_each_write(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// Makes the checks that the transaction's writes have put off.
     fn finish_writing(&mut self) -> WriteResult;
     fn commit(&mut self) -> WriteResult;

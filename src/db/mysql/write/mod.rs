@@ -50,6 +50,8 @@ pub(crate) struct MySqlWriter {
     purpose: Purpose,
     /// The named lock that we hold, as SQL. It would outlast the transaction.
     lock: Option<String>,
+    /// In this transaction, no check of references waits for the commit.
+    checks_each_write: bool,
 }
 
 /// What is known for as long as one transaction lasts.
@@ -121,6 +123,7 @@ impl TargetServer for MySqlWriter {
             settings: settings.clone(),
             purpose: Purpose::Read,
             lock: None,
+            checks_each_write: false,
         })
     }
 
@@ -163,6 +166,7 @@ impl TargetServer for MySqlWriter {
         self.transaction = TransactionState::default();
         self.transaction.kept_alive = Some(watched);
         self.purpose = purpose;
+        self.checks_each_write = false;
         self.session.end("ROLLBACK")?;
         if purpose == Purpose::Read {
             return Ok(self.session.begin(BEGIN_READING)?);
@@ -187,6 +191,11 @@ impl TargetServer for MySqlWriter {
     fn is_locked(&self, name: &str) -> Result<bool> {
         let call = format!("IS_USED_LOCK({}) IS NOT NULL", self.lock_name(name));
         Ok(self.ask_lock(&call)? == Some(true))
+    }
+
+    fn check_each_write(&mut self) -> Result<()> {
+        self.checks_each_write = true;
+        Ok(())
     }
 
     fn finish_writing(&mut self) -> WriteResult {
@@ -254,7 +263,7 @@ impl RowServer for MySqlWriter {
             }
             Ok(())
         })?;
-        if checks == Checks::AtCommit {
+        if checks == Checks::AtCommit && !self.checks_each_write {
             return self.transaction.references.defer(&self.session, suspects);
         }
         suspects.check(&self.session)

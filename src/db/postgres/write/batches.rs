@@ -29,6 +29,8 @@ const VALUES_A_QUERY: usize = 200_000;
 #[derive(Default)]
 pub(super) struct Batches {
     pub(super) side_effects: SideEffects,
+    /// No side effect may wait for a later write to put it right.
+    pub(super) checks_each_write: bool,
     /// When the source was read, for the events so far.
     snapshots: BTreeSet<Stamp>,
 }
@@ -112,7 +114,11 @@ impl Batches {
         session.all_or_nothing(|| {
             let pending = side_effects.predict(&joint)?;
             verdict(joint.run())?.map_err(|refusal| put_down_to_cascade(refusal, &pending))?;
-            Ok(side_effects.record(&pending)?)
+            side_effects.record(&pending)?;
+            if self.checks_each_write {
+                std::mem::take(side_effects).check(session)?;
+            }
+            Ok(())
         })
     }
 }

@@ -174,6 +174,13 @@ impl TargetServer for PostgresWriter {
         ))
     }
 
+    fn check_each_write(&mut self) -> Result<()> {
+        self.batches.checks_each_write = true;
+        self.session
+            .script("SET CONSTRAINTS ALL IMMEDIATE")
+            .map(drop)
+    }
+
     fn finish_writing(&mut self) -> WriteResult {
         self.watched = None;
         // The catalog's prepared statement must end inside the transaction, as a pooler needs.
