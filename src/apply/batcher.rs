@@ -2,20 +2,24 @@
 //!
 //! A batch is a run of events of one table and one kind, with distinct keys. The connector's order
 //! cannot know the sink's own constraints, and a ring has no valid order at all. So an event that
-//! is refused waits if another may yet clear its way, and stops `apply` if not.
+//! is refused waits for another to clear its way or replace it. What still waits at the cycle's
+//! end is parked, or keeps the transaction from committing.
 //!
 //! Invariant: writes to one key keep their order.
 
 use std::rc::Rc;
 
 use super::feed::FeedEvent;
+use super::lot::{self, Lot};
 use super::mutation::{KeySet, Mutation};
+use super::refusals::{Hopeless, OnRefused, SinkWriter, first_hopeless, reason_to_stop};
 use super::sink::Sink;
-use crate::error::{Kind, Result};
+use super::superseding::supersede;
+use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::queue::{Answer, Blockers, Queue, QueueItem, Taken, Waiting, Writer};
-use crate::target::{Refusal, RefusalKind, TableMapping};
+use crate::target::queue::{Blockers, Queue, QueueItem, Reason, Taken, Waiting};
+use crate::target::{RefusalKind, TableMapping};
 
 const BATCH_BYTES: usize = 8 << 20;
 /// A full queue is tried early, and `apply` stops if it stays half full.
@@ -29,10 +33,15 @@ pub(super) struct Batcher {
     batch_keys: KeySet,
     batch_bytes: usize,
     queue: Queue<Mutation, KeySet>,
+    policy: OnRefused,
+    hopeless: Hopeless,
+    lot: Lot,
+    /// The mapping of the last event.
+    mapping: Option<Rc<TableMapping>>,
 }
 
 impl Batcher {
-    pub(super) fn new(splits_key_changes: bool) -> Self {
+    pub(super) fn new(splits_key_changes: bool, policy: OnRefused, lot: Lot) -> Self {
         Self {
             splits_key_changes,
             first_half: None,
@@ -40,6 +49,42 @@ impl Batcher {
             batch_keys: KeySet::new(),
             batch_bytes: 0,
             queue: Queue::new(MAX_WAITING, KeySet::new()),
+            policy,
+            hopeless: Hopeless::new(),
+            lot,
+            mapping: None,
+        }
+    }
+
+    pub(super) fn lot(&self) -> &Lot {
+        &self.lot
+    }
+
+    /// Is told of a table's latest mapping.
+    #[inline]
+    pub(super) fn follow(&mut self, mapping: &Rc<TableMapping>) {
+        if !self
+            .mapping
+            .as_ref()
+            .is_some_and(|last| Rc::ptr_eq(last, mapping))
+        {
+            self.lot.follow(mapping);
+            self.mapping = Some(mapping.clone());
+        }
+    }
+
+    /// Has all parked rows tried with the present cycle.
+    pub(super) fn take_up_parked(&mut self) {
+        let parked = self.lot.take_all();
+        self.take_up(parked);
+    }
+
+    fn take_up(&mut self, parked: Vec<Mutation>) {
+        for item in parked {
+            self.queue.hold(Waiting {
+                item,
+                reason: Reason::Blocked,
+            });
         }
     }
 
@@ -51,6 +96,7 @@ impl Batcher {
         mapping: &Rc<TableMapping>,
         at: Stamp,
     ) -> Result<()> {
+        self.follow(mapping);
         let mutation = |op, image| Mutation::new(event, op, image, mapping, at);
         let body = &event.body;
         if let Some(old) = body.replaces {
@@ -65,43 +111,79 @@ impl Batcher {
         }
     }
 
-    /// Writes all that can be written of the cycle. The rest waits.
+    /// Writes all that can be written of the cycle. The rest waits, or is parked.
     pub(super) fn finish_cycle(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.add_lone_half(sink)?;
         self.flush(sink)?;
         sink.end_cycle();
-        self.queue.retry(&mut StopAtRefusal(sink))
+        self.settle(sink)?;
+        if self.policy == OnRefused::Park {
+            self.park(sink)?;
+        }
+        if self.is_empty() {
+            self.hopeless.clear();
+        }
+        Ok(())
+    }
+
+    /// Writes all that can be written of what waits.
+    fn settle(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        let policy = self.policy;
+        let writer = &mut SinkWriter {
+            sink,
+            policy,
+            hopeless: &mut self.hopeless,
+        };
+        let queue = &mut self.queue;
+        // Unless such a row is parked, nothing commits until an event has replaced it.
+        if policy == OnRefused::Park || first_hopeless(queue).is_none() {
+            queue.retry(writer)?;
+        }
+        let count = queue.waiting().len();
+        for waiting in supersede(queue.take_waiting()) {
+            queue.hold(waiting);
+        }
+        if queue.waiting().len() < count {
+            queue.retry(writer)?;
+        }
+        while policy == OnRefused::Park && queue.write_inner_rings(writer)? {
+            queue.retry(writer)?;
+        }
+        Ok(())
+    }
+
+    fn park(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        let had_rows = !self.lot.is_empty();
+        for waiting in self.queue.take_waiting() {
+            self.lot.park(waiting);
+        }
+        if !self.lot.is_overfull() {
+            return Ok(());
+        }
+        if !had_rows {
+            return Err(self.lot.overflow());
+        }
+        // The way of the earlier rows may be clear by now.
+        self.take_up_parked();
+        self.settle(sink)?;
+        self.park(sink)
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.queue.waiting().is_empty()
     }
 
-    /// Whether a later cycle may yet bring the delete that a late method has not seen.
-    pub(super) fn awaits_unique_value(&self) -> bool {
+    /// Whether a later cycle may yet correct a row, or bring the delete that a late method has not
+    /// seen.
+    pub(super) fn awaits_later_cycle(&self) -> bool {
         let first = self.queue.waiting().front().and_then(Waiting::refusal);
         first.is_some_and(|refusal| refusal.kind == RefusalKind::Collision)
+            || first_hopeless(&self.queue).is_some()
     }
 
     /// Fails with the reason why what waits cannot be written.
     pub(super) fn check_none_waits(&self) -> Result<()> {
-        let Some(first) = self.queue.waiting().front() else {
-            return Ok(());
-        };
-        let Some(own) = first.refusal() else {
-            return Err(Kind::Held.error(format!("{}: the target cannot take it yet", first.item)));
-        };
-        let joint = self.queue.joint_refusal.as_ref();
-        let Some(joint) = joint.filter(|joint| joint.remedy.is_some()) else {
-            return Err(own.clone().into_error(&first.item));
-        };
-        // The joint refusal names the constraint that no order keeps: find an event that meets it.
-        for waiting in self.queue.waiting() {
-            if let Some(own) = waiting.refusal().filter(|own| own.remedy == joint.remedy) {
-                return Err(own.clone().into_error(&waiting.item));
-            }
-        }
-        Err(joint.clone().into_error(&first.item))
+        reason_to_stop(&self.queue).map_or(Ok(()), Err)
     }
 
     /// Joins the two halves of a key change into one update, unless the sink wants them apart.
@@ -130,6 +212,10 @@ impl Batcher {
 
     #[inline]
     fn add(&mut self, sink: &mut dyn Sink, mutation: Mutation) -> Result<()> {
+        if !self.lot.is_empty() {
+            let parked = self.lot.take_linked(&mutation);
+            self.take_up(parked);
+        }
         let is_alike = self.batch.first().is_some_and(|it| it.is_like(&mutation));
         if !is_alike || self.batch_bytes >= BATCH_BYTES || self.batch_keys.blocks(&mutation) {
             self.flush(sink)?;
@@ -145,7 +231,7 @@ impl Batcher {
         self.batch_keys.clear();
         self.batch_bytes = 0;
         let is_free = !batch.iter().any(|mutation| self.queue.blocks(mutation));
-        if batch.is_empty() || (is_free && sink.write_in_bulk(&batch)?) {
+        if batch.is_empty() || (is_free && sink.write_in_bulk(&mut batch)?) {
             return Ok(());
         }
         let max_rows = sink.max_rows(&batch[0].mapping);
@@ -158,35 +244,28 @@ impl Batcher {
     }
 
     fn send(&mut self, sink: &mut dyn Sink, mut batch: Vec<Mutation>) -> Result<()> {
-        let writer = &mut StopAtRefusal(sink);
-        while let Taken::Full(untried) = self.queue.send(writer, batch)? {
-            self.queue.retry(writer)?;
+        loop {
+            let writer = &mut SinkWriter {
+                sink,
+                policy: self.policy,
+                hopeless: &mut self.hopeless,
+            };
+            let Taken::Full(untried) = self.queue.send(writer, batch)? else {
+                return Ok(());
+            };
+            self.take_up_parked();
+            self.settle(sink)?;
             // Without much room, the next few writes would have all that wait tried again.
             if self.queue.is_half_full() {
-                self.check_none_waits()?;
+                let first = self.queue.waiting().front();
+                return match self.policy {
+                    OnRefused::Stop => self.check_none_waits(),
+                    OnRefused::Park => Err(lot::overflow(
+                        first.and_then(|it| Some((&it.item, it.refusal()?))),
+                    )),
+                };
             }
             batch = untried;
-        }
-        Ok(())
-    }
-}
-
-/// The sink as the queue's writer. A refusal that no other write can lift stops `apply`.
-struct StopAtRefusal<'a>(&'a mut dyn Sink);
-
-impl Writer<Mutation> for StopAtRefusal<'_> {
-    fn write(&mut self, batch: &[&Mutation]) -> Result<Answer> {
-        self.0.write(batch)
-    }
-
-    fn write_together(&mut self, mutations: &[&Mutation]) -> Result<Answer> {
-        self.0.write_together(mutations)
-    }
-
-    fn handle_refusal(&mut self, mutation: &Mutation, refusal: Refusal) -> Result<Answer> {
-        match refusal.kind {
-            RefusalKind::Permanent => Err(refusal.into_error(mutation)),
-            RefusalKind::Collision | RefusalKind::Reference => Ok(Answer::Refused(refusal)),
         }
     }
 }

@@ -11,6 +11,8 @@ impl Subscriber<'_> {
     pub(super) fn reload(&mut self, cause: &str) -> Result<()> {
         let choice = &self.feed.mappings.choice.clone();
         let mut next = self.position.clone();
+        // The load brings each row's last version.
+        next.parked.clear();
         next.choose(choice, &table_names(&self.feed.checkpoint));
         let folded = Folded::latest(&mut self.feed, next, &|table| choice.takes(table))?;
         tracing::info!("{cause}; loading the topics to their ends as one cycle");
@@ -29,6 +31,13 @@ impl Subscriber<'_> {
         let Some(column) = self.feed.returned_column(&self.position)? else {
             return Ok(());
         };
+        if !self.position.parked.is_empty() {
+            // The load would be refused for them.
+            self.feed.warn_once(format!(
+                "the values of {column} are loaded once no row is parked"
+            ));
+            return Ok(());
+        }
         tracing::info!(
             "{column} is published again, or renamed; loading its values from the topics"
         );

@@ -4,22 +4,27 @@
 //!  topics ──▶ feed (whole cycles, in order) ──▶ batcher ──▶ queue ──▶ sink
 //! ```
 //!
-//! Invariant: the sink always stands at the end of some cycle, and its position says which. Work on
-//! the sink begins by checking that the position is still the one that we read from, and ends by
-//! storing the next one. So neither a crash nor a second subscriber can apply a cycle to a database
-//! twice. Checked by `tests/it/apply`.
+//! Invariant: the sink always stands at the end of some cycle, but for the rows that are parked, and
+//! its position has both. Work on the sink begins by checking that the position is still the one
+//! that we read from, and ends by storing the next one. So neither a crash nor a second subscriber
+//! can apply a cycle to a database twice. Checked by `tests/it/apply`.
 
 mod batcher;
 mod choice;
 mod database;
 mod feed;
 mod loads;
+mod lot;
 mod mutation;
+mod parked;
 mod position;
 mod published;
+mod refusals;
 mod request;
+mod retries;
 mod sink;
 mod subscriber;
+mod superseding;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,8 +34,10 @@ use crate::error::{Kind, Result};
 use crate::observe::{Observer, Phase};
 use crate::retry::{Attempt, Backoff, retry};
 pub(crate) use choice::Choice;
-pub(crate) use database::{DatabaseSink, Expected, expected};
+pub(crate) use database::{DatabaseSink, Expected, expected, parked_rows};
 pub(crate) use feed::FoldedTable;
+pub(crate) use parked::ParkedRow;
+pub(crate) use refusals::OnRefused;
 pub(crate) use request::{Rename, Request, unpublished};
 pub(crate) use subscriber::Options;
 use subscriber::{Applied, Subscriber};

@@ -4,22 +4,31 @@ use std::collections::HashSet;
 use std::fmt;
 use std::rc::Rc;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::feed::FeedEvent;
+use super::parked::StoredEvent;
 use crate::event::envelope::Op;
+use crate::event::projection::Projection;
 use crate::source::Stamp;
 use crate::target::queue::{Blockers, QueueItem};
 use crate::target::{EventRow, TableMapping};
 
+#[derive(Clone)]
 pub(crate) struct Mutation {
     pub(super) mapping: Rc<TableMapping>,
     pub(super) op: Op,
     /// When a history's version begins or ends.
     pub(super) at: Stamp,
+    /// A hash of the table and the published key, which outlasts a change of their schemas.
+    pub(super) identity: u64,
+    /// No earlier event has given the sink this row.
+    pub(super) is_new: bool,
+    /// The row has values that its table's present columns cannot take, so it must not be written.
+    pub(super) is_outdated: bool,
     topic: Rc<str>,
     partition: i32,
-    offset: i64,
+    pub(super) offset: i64,
     /// The key, and then the image.
     bytes: Vec<u8>,
     key_length: usize,
@@ -41,6 +50,9 @@ impl Mutation {
             mapping: mapping.clone(),
             op,
             at,
+            identity: identity(mapping, event.body.key),
+            is_new: op == Op::Create,
+            is_outdated: false,
             topic: event.partition.topic.clone(),
             partition: event.partition.number,
             offset: event.offset,
@@ -54,9 +66,86 @@ impl Mutation {
     pub(super) fn replacing(self, delete: Self) -> Self {
         Self {
             op: Op::Update,
+            is_new: false,
             replaces: Some(Box::new(delete)),
             ..self
         }
+    }
+
+    /// The create of this row, for a sink that has had it under no key.
+    pub(super) fn into_new(self) -> Self {
+        Self {
+            op: Op::Create,
+            is_new: true,
+            replaces: None,
+            ..self
+        }
+    }
+
+    /// The same change under other schemas of its table. `None` if that would lose a value.
+    pub(super) fn under(&self, mapping: &Rc<TableMapping>) -> Option<Self> {
+        let mut moved = Self {
+            mapping: mapping.clone(),
+            is_outdated: false,
+            ..self.clone()
+        };
+        if mapping.ids == self.mapping.ids {
+            return Some(moved);
+        }
+        let EventRow { key, image, .. } = self.row();
+        let [mut key_buffer, mut buffer] = [Vec::new(), Vec::new()];
+        let new_key =
+            Projection::new(&self.mapping.key, &mapping.key).apply(key, &mut key_buffer)?;
+        let image = Projection::new(&self.mapping.row, &mapping.row).apply(image, &mut buffer)?;
+        if new_key.row != key || image.lossy {
+            return None;
+        }
+        moved.bytes = [key, image.row].concat();
+        if let Some(delete) = self.replaces() {
+            moved.replaces = Some(Box::new(delete.under(mapping)?));
+        }
+        Some(moved)
+    }
+
+    pub(super) fn to_stored(&self) -> StoredEvent {
+        StoredEvent {
+            schemas: self.mapping.ids,
+            op: char::from(self.op as u8),
+            at: self.at,
+            origin: (self.topic.to_string(), self.partition, self.offset),
+            bytes: self.bytes.clone(),
+            key_length: self.key_length,
+            is_new: self.is_new,
+            is_outdated: self.is_outdated,
+            replaces: self.replaces().map(|delete| Box::new(delete.to_stored())),
+        }
+    }
+
+    /// `None` if the stored event is damaged.
+    pub(super) fn from_stored(stored: &StoredEvent, mapping: &Rc<TableMapping>) -> Option<Self> {
+        let (topic, partition, offset) = &stored.origin;
+        let replaces = match &stored.replaces {
+            Some(delete) => Some(Box::new(Self::from_stored(delete, mapping)?)),
+            None => None,
+        };
+        Some(Self {
+            mapping: mapping.clone(),
+            op: Op::from_byte(stored.op.try_into().ok()?)?,
+            at: stored.at,
+            identity: identity(mapping, stored.bytes.get(..stored.key_length)?),
+            is_new: stored.is_new,
+            is_outdated: stored.is_outdated,
+            topic: topic.as_str().into(),
+            partition: *partition,
+            offset: *offset,
+            bytes: stored.bytes.clone(),
+            key_length: stored.key_length,
+            replaces,
+        })
+    }
+
+    pub(super) fn has_key_of(&self, other: &Self) -> bool {
+        self.mapping.source == other.mapping.source && self.row().key == other.row().key
     }
 
     /// A key change's delete.
@@ -86,11 +175,20 @@ impl Mutation {
 
     /// A hash of each published key that the mutation writes.
     #[inline]
-    fn keys(&self) -> impl Iterator<Item = u64> {
-        let hash =
-            |mutation: &Self| xxh3_64_with_seed(mutation.row().key, mutation.mapping.ids.0.into());
-        std::iter::once(self).chain(self.replaces()).map(hash)
+    pub(super) fn keys(&self) -> impl Iterator<Item = u64> {
+        std::iter::once(self)
+            .chain(self.replaces())
+            .map(|it| it.identity)
     }
+}
+
+#[inline]
+fn identity(mapping: &TableMapping, key: &[u8]) -> u64 {
+    let schema = xxh3_64(mapping.source.schema.as_bytes());
+    xxh3_64_with_seed(
+        key,
+        xxh3_64_with_seed(mapping.source.table.as_bytes(), schema),
+    )
 }
 
 impl QueueItem for Mutation {

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::choice::Choice;
+use super::parked::ParkedRow;
 use crate::config::TableName;
 use crate::kafka::log::{Span, TopicInfo};
 use crate::replay::Ends;
@@ -35,6 +36,9 @@ pub(crate) struct Position {
     /// The sink's tables that an earlier choice wrote. Their rows are ours, and may be stale.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) abandoned: BTreeSet<TableName>,
+    /// The events up to `lsn` that the sink has not taken, in their order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) parked: Vec<ParkedRow>,
 }
 
 pub(super) type ColumnsByTable = BTreeMap<String, BTreeSet<String>>;
@@ -64,6 +68,11 @@ impl Partition {
 }
 
 impl Position {
+    /// Format 2 has what a reader of format 1 would pass over, and so lose.
+    pub(super) fn format(&self) -> i32 {
+        if self.parked.is_empty() { 1 } else { 2 }
+    }
+
     /// Whether the table's events are written.
     pub(super) fn follows(&self, table: &TableName) -> bool {
         self.choice.takes(table) && !self.unloaded.contains(table)
@@ -91,6 +100,10 @@ impl Position {
         }
         self.unloaded.retain(|table| choice.takes(table));
         self.choice = choice.clone();
+        // The others' tables are loaded if they are written again.
+        let is_followed =
+            |row: &ParkedRow| choice.takes(&row.table) && !self.unloaded.contains(&row.table);
+        self.parked.retain(is_followed);
     }
 
     pub(super) fn is_abandoned(&self, table: &TableName) -> bool {
@@ -175,6 +188,15 @@ mod tests {
         let start = r#""lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{}"#;
         let tables = r#""unloaded":["public.orders"],"abandoned":["copy.a"]"#;
         assert_reads_and_writes_back(&format!(r#"{{{start},"choice":{choice},{tables}}}"#));
+    }
+
+    #[test]
+    fn format_2_keeps_parked_rows() {
+        let start = r#""lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{}"#;
+        let event = r#""schemas":[1,2],"op":"c","at":2,"origin":["t",0,4],"bytes":"AgI=""#;
+        let event = format!(r#"{{{event},"key_length":1,"is_new":true,"is_outdated":false}}"#);
+        let row = format!(r#"{{"table":"public.a","key":"1","cause":"no","event":{event}}}"#);
+        assert_reads_and_writes_back(&format!(r#"{{{start},"parked":[{row}]}}"#));
     }
 
     #[test]

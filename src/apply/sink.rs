@@ -12,7 +12,7 @@ use crate::config::TableName;
 use crate::error::Result;
 use crate::source::Stamp;
 use crate::target::queue::Answer;
-use crate::target::{Contents, TableMapping};
+use crate::target::{Contents, TableMapping, Verdict};
 
 /// The arguments of [`Sink::begin`], for work that a sink begins by itself.
 pub(crate) type Standing<'a> = (&'a Position, &'a BTreeSet<TableName>);
@@ -28,11 +28,16 @@ pub(crate) trait Sink {
     /// Gives the tables these rows, as of the time `at`. With `prunes`, it also removes all others.
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
     /// Makes the work since `begin` last, with the position. `written` are the tables it touched.
-    fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<()>;
+    fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<Verdict>;
 
     /// Whether a key change must come as a delete and a create, and not as one update.
     fn splits_key_changes(&self) -> bool {
         true
+    }
+
+    /// Until the next [`Self::begin`], leaves no check to [`Self::advance`].
+    fn check_each_write(&mut self) -> Result<()> {
+        Ok(())
     }
 
     /// The most mutations that one [`Self::write`] takes.
@@ -41,7 +46,8 @@ pub(crate) trait Sink {
     }
 
     /// Takes a batch of any length by a faster way. `false` if there is none for this batch.
-    fn write_in_bulk(&mut self, _batch: &[Mutation]) -> Result<bool> {
+    /// It may mark mutations as new.
+    fn write_in_bulk(&mut self, _batch: &mut [Mutation]) -> Result<bool> {
         Ok(false)
     }
 

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::batcher::Batcher;
 use super::feed::{Backlog, Feed, Unapplied};
 use super::position::Position;
 use super::published::table_names;
+use super::refusals::OnRefused;
 use super::request::Request;
+use super::retries::{Checking, RefusedCommit};
 use super::sink::Sink;
 use crate::config::{Config, ident};
 use crate::error::{Kind, Result};
@@ -28,6 +29,7 @@ const LOOK_FOR_TABLES: Duration = Duration::from_millis(500);
 pub(crate) struct Options {
     pub(crate) open_sink: Box<dyn Fn() -> Result<Box<dyn Sink>>>,
     pub(crate) request: Request,
+    pub(crate) on_refused: OnRefused,
     pub(crate) once: bool,
     /// Begin by loading the topics whole.
     pub(crate) reload: bool,
@@ -41,9 +43,17 @@ pub(crate) struct Applied {
     pub(crate) events: u64,
     /// The `source.lsn` of the sink's last event.
     lsn: i64,
+    /// The rows that are parked in the sink, by any process.
+    pub(crate) parked: u64,
     /// The sink has had our choice of tables.
     #[serde(skip)]
     has_chosen: bool,
+    /// For the next backlog.
+    #[serde(skip)]
+    checking_cycles: Checking,
+    /// For as long as rows are parked.
+    #[serde(skip)]
+    pub(super) checking_retries: Checking,
 }
 
 /// By the place of a table mapping: its creates, updates and deletes.
@@ -55,7 +65,9 @@ pub(super) struct Subscriber<'a> {
     pub(super) position: Position,
     pub(super) options: &'a mut Options,
     pub(super) observer: &'a Observer,
-    applied: &'a mut Applied,
+    pub(super) applied: &'a mut Applied,
+    /// When the parked rows are next tried.
+    pub(super) retry_at: Instant,
     /// The places of the table mappings that the sink has been told of.
     announced: BTreeSet<usize>,
     /// Those that it was last told are their tables' latest.
@@ -73,6 +85,8 @@ impl<'a> Subscriber<'a> {
         let feed = Feed::new(config, options.timeout, observer)?;
         let mut sink = (options.open_sink)()?;
         let position = sink.position()?;
+        applied.parked = position.parked.len() as u64;
+        observer.parked(applied.parked);
         Ok(Self {
             feed,
             sink,
@@ -80,6 +94,7 @@ impl<'a> Subscriber<'a> {
             options,
             observer,
             applied,
+            retry_at: Instant::now(),
             announced: BTreeSet::new(),
             settled: BTreeSet::new(),
         })
@@ -106,6 +121,9 @@ impl<'a> Subscriber<'a> {
                 Unapplied::Nothing => {}
                 Unapplied::Cycles(backlog) => self.apply_cycles(*backlog)?,
                 Unapplied::Gap(cause) => self.reload(&cause)?,
+            }
+            if self.options.once || self.is_retry_due() {
+                self.retry_parked()?;
             }
             self.load_returned_columns()?;
             self.load_chosen_tables()?;
@@ -191,16 +209,16 @@ impl<'a> Subscriber<'a> {
         self.observer
             .enter(Phase::Apply, None, Some(backlog.count()));
         let (cycles, mut events) = backlog.in_order()?;
-        // A soft delete marks the row under its old key.
-        let marks_rows = self.position.choice.soft_delete.is_some();
-        let mut batcher = Batcher::new(marks_rows || self.sink.splits_key_changes());
+        let (mut batcher, mut counts) = self.batcher()?;
         let mut open_cycles = 0;
-        let mut counts = CountsByTable::new();
         let follows = |table: &TableMapping| self.position.follows(&table.source);
         let is_followed: Vec<_> = self.feed.mappings.iter().map(follows).collect();
         for cycle in cycles {
             if open_cycles == 0 {
-                self.begin()?;
+                self.begin_batches(self.applied.checking_cycles)?;
+                if self.options.on_refused == OnRefused::Stop {
+                    batcher.take_up_parked();
+                }
             }
             for lsn in cycle.first_lsn..=cycle.last_lsn {
                 let event = events.take(lsn)?;
@@ -222,12 +240,17 @@ impl<'a> Subscriber<'a> {
             cycle.pass(&mut self.position);
             open_cycles += 1;
             if batcher.is_empty() {
-                self.commit(take(&mut open_cycles), take(&mut counts))?;
-            } else if !batcher.awaits_unique_value() {
+                let committed =
+                    self.commit_batches(&batcher, take(&mut open_cycles), take(&mut counts))?;
+                let (checking, policy) =
+                    (&mut self.applied.checking_cycles, self.options.on_refused);
+                committed.map_err(|refused| refused.retried_with(checking, policy))?;
+            } else if !batcher.awaits_later_cycle() {
                 break;
             }
         }
         batcher.check_none_waits()?;
+        self.applied.checking_cycles = Checking::AtCommit;
         events.finish()
     }
 
@@ -261,19 +284,36 @@ impl<'a> Subscriber<'a> {
     }
 
     pub(super) fn commit(&mut self, cycles: u64, counts: CountsByTable) -> Result<()> {
+        self.try_commit(cycles, counts)?
+            .map_err(RefusedCommit::into_error)
+    }
+
+    pub(super) fn try_commit(
+        &mut self,
+        cycles: u64,
+        counts: CountsByTable,
+    ) -> Result<Result<(), RefusedCommit>> {
         let tables = self.feed.mappings.at(counts.keys());
         failpoint::pass("before-commit");
-        self.sink.advance(&self.position, &tables)?;
+        if let Err(refusal) = self.sink.advance(&self.position, &tables)? {
+            return Ok(Err(RefusedCommit {
+                refusal,
+                lsn: self.position.lsn,
+            }));
+        }
         failpoint::pass("after-commit");
         let events: u64 = counts.values().flatten().sum();
         self.applied.cycles += cycles;
         self.applied.events += events;
+        self.applied.parked = self.position.parked.len() as u64;
+        self.observer.parked(self.applied.parked);
         let labels = tables.iter().map(|table| table.source.to_string());
         self.observer
             .applied(cycles, labels.zip(counts.into_values()));
-        if !self.options.once {
+        // A mere try of the parked rows is no news.
+        if !self.options.once && (cycles > 0 || self.applied.parked == 0) {
             tracing::info!(events, lsn = self.position.lsn, "applied");
         }
-        Ok(())
+        Ok(Ok(()))
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::choice::ChoiceOptions;
 use super::report::counted;
 use super::{Common, TargetPassword};
-use crate::apply::{self, DatabaseSink};
+use crate::apply::{self, DatabaseSink, OnRefused};
 use crate::db;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::observe::health::{Process, Service};
 use crate::observe::{Observer, http};
 use crate::stop;
@@ -40,6 +40,9 @@ pub(super) struct Options {
     /// Stop after the cycles that have ended by now
     #[arg(long)]
     once: bool,
+    /// What to do with a row that the target refuses
+    #[arg(long, value_name = "ACTION", default_value = "stop")]
+    on_refused: OnRefused,
     /// Write every version of a row to <table>_history, instead of the last one to <table>
     #[arg(long)]
     history: bool,
@@ -84,6 +87,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
             )))
         }),
         request: options.choice.choice()?,
+        on_refused: options.on_refused,
         once: options.once,
         reload: options.reload,
         timeout: common.timeout,
@@ -105,5 +109,12 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
 
     let events = counted(applied.events, "event");
     let cycles = counted(applied.cycles, "cycle");
-    common.print(&applied, format!("applied {events} in {cycles}"))
+    common.print(&applied, format!("applied {events} in {cycles}"))?;
+    if applied.parked > 0 {
+        return Err(Kind::Fatal.error(format!(
+            "the target has {}; `strandline parked` lists each with its cause and remedy",
+            counted(applied.parked, "parked row")
+        )));
+    }
+    Ok(())
 }

@@ -12,6 +12,7 @@ mod init;
 mod key_filter;
 mod logs;
 mod output;
+mod parked;
 mod progress;
 mod report;
 mod request;
@@ -150,6 +151,8 @@ enum Command {
     Tracker(tracker::Options),
     /// Apply the topics to a database, as a replica or a history
     Apply(apply::Options),
+    /// List the rows that `apply --on-refused park` has set aside, with cause and remedy
+    Parked(parked::Options),
     /// List what the connector has left in Kafka, the registry and state_dir; with --yes, remove it
     Teardown(teardown::Options),
     /// Ask a running connector's /healthz, for a container's health check
@@ -318,6 +321,7 @@ pub fn main() -> ExitCode {
         Command::Status(options) => status::run(&common, &options),
         Command::Conflicts(options) => conflicts::run(&common, &options),
         Command::Apply(options) => apply::run(&common, &options),
+        Command::Parked(options) => parked::run(&common, &options),
         Command::Teardown(options) => teardown::run(&common, &options),
         Command::Health(options) => health::run(&common, &options),
         Command::Completions(options) => completions::run(&common, &options),

@@ -50,6 +50,7 @@ pub(super) struct MetricCounters {
     conflicts: Labelled<Counter, 2>,
     errors: Labelled<Counter>,
     pub(super) applied_cycles: Counter,
+    pub(super) parked_rows: Gauge,
 }
 
 impl Default for MetricCounters {
@@ -64,6 +65,7 @@ impl Default for MetricCounters {
             conflicts: Family::default(),
             errors: Family::default(),
             applied_cycles: Counter::default(),
+            parked_rows: Gauge::default(),
         };
         for step in Phase::STEPS {
             counters.spent(step, Duration::ZERO);
@@ -146,6 +148,8 @@ impl MetricCounters {
             Service::Apply => {
                 let help = "Cycles that were committed";
                 page.register("cycles", help, self.applied_cycles.clone());
+                let help = "Rows that the target has refused, and that are set aside";
+                page.register("parked_rows", help, self.parked_rows.clone());
             }
         }
         let mut text = String::new();

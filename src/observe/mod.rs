@@ -220,6 +220,11 @@ impl Observer {
         self.lock().failure = None;
     }
 
+    /// So many rows are parked in a subscriber's target.
+    pub(crate) fn parked(&self, rows: u64) {
+        self.counters.parked_rows.set(rows as i64);
+    }
+
     /// The target has every cycle that had ended at that time.
     pub(crate) fn caught_up(&self, as_of: Instant) {
         let mut status = self.lock();

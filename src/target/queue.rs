@@ -14,13 +14,15 @@ mod tests;
 
 use std::collections::VecDeque;
 
-use super::{Refusal, Verdict};
+use super::{Refusal, RefusalKind, Verdict};
 use crate::error::Result;
 
 /// The memory that waiting items may take.
 pub(crate) const MAX_BYTES: usize = 32 << 20;
 /// A ring of up to this many items is found among the others. A larger one goes with all that wait.
 pub(crate) const MAX_RING: usize = 32;
+/// About so many writes are spent on looking for rings among items that stay refused.
+const RING_TRIES: usize = 1024;
 
 pub(crate) trait QueueItem {
     /// The memory that the item takes, with all that it owns.
@@ -133,6 +135,13 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
         self.waiting
     }
 
+    /// Empties the queue.
+    pub(crate) fn take_waiting(&mut self) -> VecDeque<Waiting<T>> {
+        self.bytes = 0;
+        self.blockers = self.no_blockers.clone();
+        std::mem::take(&mut self.waiting)
+    }
+
     /// Whether an item would have to wait without being tried.
     pub(crate) fn blocks(&self, item: &T) -> bool {
         self.blockers.blocks(item)
@@ -237,6 +246,47 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
         Ok(())
     }
 
+    /// Writes the rings that stand behind items which stay refused, and says whether it found any.
+    /// The more items wait, the shorter the rings that it looks for one by one.
+    pub(crate) fn write_inner_rings(&mut self, writer: &mut impl Writer<T>) -> Result<bool> {
+        let count = self.waiting.len();
+        let is = |waiting: &Waiting<T>, kind| waiting.refusal().is_some_and(|it| it.kind == kind);
+        let may_be_helped =
+            |it: &Waiting<T>| is(it, RefusalKind::Collision) || is(it, RefusalKind::Reference);
+        self.retry_together(writer, may_be_helped)?;
+        self.retry_together(writer, |it| is(it, RefusalKind::Collision))?;
+
+        let mut places = self.independent_places();
+        places.retain(|&place| may_be_helped(&self.waiting[place]));
+        let longest = (RING_TRIES / places.len().max(1)).clamp(2, MAX_RING);
+        let mut written = Vec::new();
+        let mut rest = &places[..];
+        while !rest.is_empty() {
+            let mut passed = 1;
+            for length in 2..=longest.min(rest.len()) {
+                let ring = rest[..length]
+                    .iter()
+                    .map(|&place| &self.waiting[place].item);
+                if matches!(writer.write_together(&Vec::from_iter(ring))?, Answer::Done) {
+                    written.extend(&rest[..length]);
+                    passed = length;
+                    break;
+                }
+            }
+            rest = &rest[passed..];
+        }
+        self.release(&written);
+        Ok(self.waiting.len() < count)
+    }
+
+    /// The places of the waiting items that depend on no earlier one.
+    fn independent_places(&self) -> Vec<usize> {
+        let mut earlier = self.no_blockers.clone();
+        let mut places = Vec::from_iter(0..self.waiting.len());
+        places.retain(|&place| admit(&mut earlier, &self.waiting[place].item));
+        places
+    }
+
     /// Gives the length of the ring at the front, if one was written. The connector publishes a
     /// ring's changes side by side, and before all that depends on them.
     fn write_first_ring(&mut self, writer: &mut impl Writer<T>) -> Result<Option<usize>> {
@@ -260,9 +310,7 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
 
     /// Tries each item that depends on no earlier one. Gives the sorted places of those written.
     fn write_each(&mut self, writer: &mut impl Writer<T>, backwards: bool) -> Result<Vec<usize>> {
-        let mut earlier = self.no_blockers.clone();
-        let mut places = Vec::from_iter(0..self.waiting.len());
-        places.retain(|&place| admit(&mut earlier, &self.waiting[place].item));
+        let mut places = self.independent_places();
         if backwards {
             places.reverse();
         }
@@ -278,7 +326,8 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
         Ok(written)
     }
 
-    fn hold(&mut self, waiting: Waiting<T>) {
+    /// Has an item wait behind the others, whatever room there is.
+    pub(crate) fn hold(&mut self, waiting: Waiting<T>) {
         self.bytes += waiting.item.bytes();
         self.blockers.add(&waiting.item);
         self.waiting.push_back(waiting);
@@ -286,9 +335,7 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
 
     /// Drops the items at these sorted places, and recounts the others.
     fn release(&mut self, places: &[usize]) {
-        self.bytes = 0;
-        self.blockers = self.no_blockers.clone();
-        for (place, waiting) in std::mem::take(&mut self.waiting).into_iter().enumerate() {
+        for (place, waiting) in self.take_waiting().into_iter().enumerate() {
             if places.binary_search(&place).is_err() {
                 self.hold(waiting);
             }

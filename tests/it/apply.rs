@@ -4,6 +4,7 @@ mod bad_input;
 mod choice;
 mod history;
 mod late_start;
+mod parking;
 mod partner;
 pub mod portable;
 mod proof;

@@ -29,6 +29,12 @@ pub(crate) struct Expected {
     pub(crate) is_behind: bool,
 }
 
+impl Expected {
+    pub(crate) fn has_parked_rows(&self) -> bool {
+        !self.folded.position.parked.is_empty()
+    }
+}
+
 /// An option that `asked` lacks is taken from the choice that the target was last written with.
 /// Leaves the target's snapshot open. Without `wait`, it waits up to `timeout`, and only while the
 /// target moves.

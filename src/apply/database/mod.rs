@@ -7,6 +7,7 @@ mod expected;
 use std::collections::{BTreeSet, HashSet};
 
 use super::mutation::Mutation;
+use super::parked::ParkedRow;
 use super::position::Position;
 use super::sink::{Sink, Standing};
 use crate::config::TableName;
@@ -15,10 +16,9 @@ use crate::event::avro::SchemaId;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
 use crate::target::queue::{Answer, MAX_RING};
-use crate::target::{Batch, Contents, Settings, StoredPosition, TableMapping, Target};
+use crate::target::{Batch, Contents, Settings, StoredPosition, TableMapping, Target, Verdict};
 pub(crate) use expected::{Expected, expected};
 
-const POSITION_FORMAT: i32 = 1;
 /// Each table takes a few locks, and a database has only so many.
 const TABLES_A_TRANSACTION: usize = 20;
 /// Each value that goes as a parameter costs memory, so a statement takes only part of a batch.
@@ -92,19 +92,21 @@ impl Sink for DatabaseSink {
         self.target.load(tables, prunes, at)
     }
 
-    fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<()> {
+    fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<Verdict> {
         if self.moves_sequences {
             for table in written {
                 self.target.move_sequences(table)?;
             }
         }
         let stored = StoredPosition {
-            format: POSITION_FORMAT,
+            format: position.format(),
             position: serde_json::json!(position),
         };
-        let verdict = self.target.commit(Some(&stored))?;
-        let cycle = format!("the cycle that ends at source.lsn {}", position.lsn);
-        verdict.map_err(|refusal| refusal.into_error(cycle))
+        self.target.commit(Some(&stored))
+    }
+
+    fn check_each_write(&mut self) -> Result<()> {
+        self.target.check_each_write()
     }
 
     /// In a history, a key change ends one row's versions and begins another's.
@@ -116,17 +118,18 @@ impl Sink for DatabaseSink {
         (VALUES_A_STATEMENT / table.row.fields.len()).max(1)
     }
 
-    fn write_in_bulk(&mut self, mutations: &[Mutation]) -> Result<bool> {
+    fn write_in_bulk(&mut self, mutations: &mut [Mutation]) -> Result<bool> {
         let Mutation { mapping, op, .. } = &mutations[0];
         let filling = (mapping.ids, mutations[0].at);
         let are_new = *op == Op::Read
             && (self.filling.contains(&filling) || self.target.is_empty(mapping)?);
         if are_new {
             self.filling.insert(filling);
+            mutations.iter_mut().for_each(|it| it.is_new = true);
         } else if mutations.iter().any(|mutation| mutation.op != Op::Create) {
             return Ok(false);
         }
-        let mut batch = batch(&Vec::from_iter(mutations));
+        let mut batch = batch(&Vec::from_iter(&*mutations));
         batch.op = Op::Create;
         self.target.bulk_insert(&batch, are_new)
     }
@@ -211,16 +214,22 @@ fn without_old_key(mutation: &Mutation) -> Batch<'_> {
     batch
 }
 
+/// The rows that `apply` has parked in a target, in their order.
+pub(crate) fn parked_rows(target: &mut dyn Target, connector: &str) -> Result<Vec<ParkedRow>> {
+    Ok(read_position(target.begin_reading(&BTreeSet::new())?, connector)?.parked)
+}
+
 /// A target that has no position stands at the very start.
 fn read_position(stored: Option<StoredPosition>, connector: &str) -> Result<Position> {
     let Some(StoredPosition { format, position }) = stored else {
         return Ok(Position::default());
     };
-    match serde_json::from_value(position) {
-        Ok(position) if format == POSITION_FORMAT => Ok(position),
+    match serde_json::from_value::<Position>(position) {
+        Ok(position) if format == position.format() => Ok(position),
         _ => Err(Kind::Fatal.error(format!(
-            "the row of {connector} in strandline.applied is not of format {POSITION_FORMAT}; \
-             run the release that wrote it, or delete the row and run `strandline apply --reload`"
+            "the row of {connector} in strandline.applied is not of format 1, nor of format 2 \
+             with parked rows; run the release that wrote it, \
+             or delete the row and run `strandline apply --reload`"
         ))),
     }
 }

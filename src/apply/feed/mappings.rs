@@ -118,6 +118,16 @@ impl Mappings {
         })
     }
 
+    /// The mapping that a table had under these schemas.
+    pub(crate) fn of_schemas(
+        &mut self,
+        checkpoint: &Checkpoint,
+        ids: (SchemaId, SchemaId),
+        table: &TableName,
+    ) -> Result<Option<usize>> {
+        self.find(checkpoint, ids, |_| Some(table.clone()))
+    }
+
     /// `None` if these schemas are unknown, or not a table's. `table` is asked unless they name it.
     #[inline]
     fn find(

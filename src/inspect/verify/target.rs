@@ -64,6 +64,8 @@ pub(crate) fn run(
     let remedy = if expected.is_behind {
         "the target lacks cycles that have ended, so these may only be their changes; \
          `strandline apply --once` applies them"
+    } else if expected.has_parked_rows() {
+        "the target has refused rows, so these may be among them; `strandline parked` lists those"
     } else {
         "to repair the target, run `strandline apply --reload`, which also removes the extra rows"
     };

@@ -1,0 +1,92 @@
+//! Lets a later event for a row replace the one that waits. Pure.
+//!
+//! Invariant: the mutations that are left take the sink from where it stands to where all of them,
+//! in their order, would have taken it.
+
+use std::collections::HashMap;
+
+use super::mutation::Mutation;
+use crate::event::envelope::Op;
+use crate::target::queue::{Reason, Waiting};
+
+/// What two mutations of one row come to.
+enum Sum {
+    One(Mutation),
+    Nothing,
+}
+
+/// A mutation that has replaced another takes its place, and counts as untried.
+pub(super) fn supersede(
+    waiting: impl IntoIterator<Item = Waiting<Mutation>>,
+) -> Vec<Waiting<Mutation>> {
+    let mut kept = Vec::<Option<Waiting<Mutation>>>::new();
+    // By key, the last place that writes it.
+    let mut last = HashMap::<u64, usize>::new();
+    for later in waiting {
+        let mutation = &later.item;
+        let found_by = mutation.replaces().unwrap_or(mutation);
+        // A key change cannot move ahead of what writes its new key.
+        let may_move = |place: &usize| last.get(&mutation.identity).is_none_or(|it| it <= place);
+        let replaced = last
+            .get(&found_by.identity)
+            .copied()
+            .filter(may_move)
+            .and_then(|place| {
+                let earlier = &kept[place].as_ref()?.item;
+                Some((
+                    place,
+                    sum(earlier, mutation).filter(|_| earlier.has_key_of(found_by))?,
+                ))
+            });
+        let place = replaced.as_ref().map_or(kept.len(), |(place, _)| *place);
+        last.extend(mutation.keys().map(|key| (key, place)));
+        match replaced {
+            Some((_, Sum::One(item))) => {
+                kept[place] = Some(Waiting {
+                    item,
+                    reason: Reason::Blocked,
+                })
+            }
+            Some((_, Sum::Nothing)) => kept[place] = None,
+            None => kept.push(Some(later)),
+        }
+    }
+    kept.into_iter().flatten().collect()
+}
+
+/// `later` finds its row under the key that `earlier` writes. `None` if both must be written.
+fn sum(earlier: &Mutation, later: &Mutation) -> Option<Sum> {
+    let is_delete = later.op == Op::Delete;
+    if let Some(old) = earlier.replaces() {
+        // The sink still has the row under its old key.
+        let mut old = old.under(&later.mapping)?;
+        old.at = later.at;
+        return Some(Sum::One(if is_delete {
+            old
+        } else {
+            later.clone().replacing(old)
+        }));
+    }
+    if earlier.is_new {
+        // The sink has never had the row, and may be unable even to look for it.
+        return Some(if is_delete {
+            Sum::Nothing
+        } else {
+            Sum::One(later.clone().into_new())
+        });
+    }
+    if earlier.mapping.is_keyless() {
+        // Each event adds or removes one copy, but a read only makes sure of one.
+        return match (earlier.op, later.op) {
+            (Op::Delete, Op::Create) => Some(Sum::Nothing),
+            (Op::Read, Op::Read) => Some(Sum::One(later.clone())),
+            _ => None,
+        };
+    }
+    let mut later = later.clone();
+    later.is_new = false;
+    if later.op == Op::Create {
+        later.op = Op::Update;
+    }
+    Some(Sum::One(later))
+}

@@ -1,0 +1,86 @@
+//! `strandline parked`.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::report::counted;
+use super::{Common, TargetPassword};
+use crate::apply::{self, ParkedRow};
+use crate::db;
+use crate::error::Result;
+use crate::target::Settings;
+
+const EXAMPLES: &str = "\
+Examples:
+  strandline parked --target postgres://reader@replica/shop
+  strandline parked --target postgres://reader@archive/shop --history --json";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Options {
+    /// The database that `apply --on-refused park` writes; PG* variables apply
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "STRANDLINE_TARGET",
+        hide_env_values = true
+    )]
+    target: String,
+    #[command(flatten)]
+    password: TargetPassword,
+    /// List the rows of `apply --history`
+    #[arg(long)]
+    history: bool,
+}
+
+#[derive(Serialize)]
+struct Listed<'a> {
+    table: String,
+    key: Value,
+    operation: &'static str,
+    /// When the source was read, in milliseconds since 1970.
+    read_ms: i64,
+    cause: &'a str,
+    remedy: String,
+}
+
+impl<'a> Listed<'a> {
+    fn of(row: &'a ParkedRow) -> Self {
+        Self {
+            table: row.table.to_string(),
+            key: serde_json::from_str(&row.key).unwrap_or_else(|_| row.key.as_str().into()),
+            operation: row.operation(),
+            read_ms: row.read_at() / 1000,
+            cause: row.cause(),
+            remedy: row.remedy(),
+        }
+    }
+
+    fn text(&self) -> String {
+        let Self {
+            table,
+            key,
+            operation,
+            remedy,
+            ..
+        } = self;
+        let cause = self.cause.replace(char::is_control, " ");
+        format!("{table} {key}: {operation}\n  cause: {cause}\n  remedy: {remedy}\n")
+    }
+}
+
+pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
+    let config = common.load_for_subscriber()?;
+    let settings = Settings {
+        connector: config.name.clone(),
+        history: options.history,
+        ..Settings::default()
+    };
+    let password = options.password.source();
+    let open = db::target_opener(&options.target, password.as_ref(), settings, common.timeout)?;
+    let rows = apply::parked_rows(open()?.as_mut(), &config.name)?;
+    let listed = Vec::from_iter(rows.iter().map(Listed::of));
+    let text = String::from_iter(listed.iter().map(Listed::text));
+    let total = counted(rows.len() as u64, "parked row");
+    common.print(&json!({"parked": listed}), text + &total)
+}
