@@ -1,6 +1,7 @@
 //! Every type of the server's catalog at its edges: two values that it tells apart give two
 //! records, and a copy is exact.
 
+#[allow(dead_code, reason = "it also serves two-way sync")]
 #[path = "../../it/edge_values/driver.rs"]
 mod driver;
 
