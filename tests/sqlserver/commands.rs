@@ -1,80 +1,10 @@
-//! The commands around `run`, the ways to connect, and the example's set-up.
+//! The commands around `run`, and the ways to connect.
 
 use std::fs;
 
 use serde_json::json;
 
 use crate::rig::{Database, Rig, shop};
-
-#[test]
-fn the_classic_update_flag_copies_each_row_once_through_kills_and_is_set_only_afterwards() {
-    let schema = include_str!("../../connector-config/sqlserver/schema.sql");
-    let (source, target) = (Rig::sqlserver(schema), Rig::sqlserver(schema));
-    source.execute("GRANT UPDATE (UPDATE_FLAG) ON shipments TO {name}");
-    // Babelfish's catalog has every name in lower case.
-    let flag = source.value(
-        "SELECT name FROM sys.columns WHERE object_id = OBJECT_ID('shipments') AND column_id = 4",
-    );
-    let file = include_str!("../../connector-config/sqlserver/update-flag.toml");
-    source.configure(
-        &file
-            .replace("update-flag-example", "{name}")
-            .replace("UPDATE_FLAG", &flag),
-    );
-    let launch = |arguments: &[&str]| {
-        let launch = source
-            .launch(arguments)
-            .env("DATABASE_URL", &source.reader_url());
-        launch
-            .env("KAFKA_BROKERS", &source.servers.kafka)
-            .env("REGISTRY_URL", &source.servers.registry)
-    };
-    let (run, apply) = (
-        ["run", "--once"],
-        ["apply", "--once", "--target", &target.owner_url()],
-    );
-    let pending = || source.value("SELECT count(*) FROM shipments WHERE UPDATE_FLAG = 'N'");
-
-    for (round, published) in [(1, 0), (2, 2)] {
-        source.execute(
-            "INSERT INTO shipments (consignee, freight) VALUES (N'Pier Kiosk', 12.3456), \
-             (N'Ωmega', NULL)",
-        );
-        launch(&run)
-            .kill_at("before-commit")
-            .spawn()
-            .finish()
-            .crashed();
-        assert_eq!(
-            (source.visible_events().len(), pending()),
-            (published, "2".into()),
-            "round {round}"
-        );
-        launch(&run)
-            .kill_at("after-commit")
-            .spawn()
-            .finish()
-            .crashed();
-        assert_eq!(
-            (source.events().len(), pending()),
-            (published + 2, "2".into())
-        );
-        launch(&run).spawn().finish().succeeds();
-        assert_eq!(
-            (source.events().len(), pending()),
-            (published + 2, "0".into())
-        );
-        launch(&apply)
-            .kill_at("before-commit")
-            .spawn()
-            .finish()
-            .crashed();
-        launch(&apply).spawn().finish().succeeds();
-    }
-    let rows = "SELECT id, consignee, freight FROM shipments ORDER BY id";
-    assert_eq!(target.rows(rows), source.rows(rows));
-    assert_eq!(source.column("SELECT UPDATE_FLAG FROM shipments"), ["Y"; 4]);
-}
 
 #[test]
 fn init_writes_a_file_that_check_run_diff_and_verify_take() {

@@ -37,6 +37,7 @@ mod order;
 mod recovery;
 
 mod commands;
+mod example;
 mod methods;
 mod target;
 mod types;
