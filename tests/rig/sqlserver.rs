@@ -233,9 +233,13 @@ impl Rig {
             .unwrap();
     }
 
+    pub fn is_babelfish(&self) -> bool {
+        self.is_sqlserver() && self.value("SELECT @@VERSION").starts_with("Babelfish")
+    }
+
     /// Babelfish has no chains of ownership, so there a trigger needs the permissions of whoever fires it.
     pub fn let_reader_fire_triggers(&self) {
-        if self.is_sqlserver() && self.value("SELECT @@VERSION").starts_with("Babelfish") {
+        if self.is_babelfish() {
             let trackers =
                 self.column("SELECT name FROM sys.tables WHERE name LIKE 'strandline%tracker'");
             trackers

@@ -115,3 +115,48 @@ fn an_error_that_ends_the_transaction_leaves_nothing_of_the_cycle() {
     source.try_apply(&target, &[]).fails(1, &["pallet"]);
     assert_eq!(target.dump("pallet"), ["1"]);
 }
+
+/// Babelfish has neither `NOCHECK` nor properties on a key, so there only the definitions are tested.
+#[test]
+fn foreign_keys_that_were_set_aside_are_as_they_were_and_let_no_new_orphan_in() {
+    let source = Rig::postgres(
+        "CREATE TABLE dock (id int PRIMARY KEY); INSERT INTO dock VALUES (1), (2);
+         CREATE TABLE berth (id int PRIMARY KEY, dock int REFERENCES dock ON DELETE CASCADE);
+         INSERT INTO berth VALUES (1, 1), (2, 2)",
+    );
+    let target = Rig::sqlserver(
+        "CREATE TABLE dock (id int PRIMARY KEY); INSERT INTO dock VALUES (1);
+         CREATE TABLE berth (id int PRIMARY KEY, dock int,
+                             CONSTRAINT berth_dock FOREIGN KEY (dock) REFERENCES dock ON DELETE CASCADE);
+         CREATE TABLE crane (id int PRIMARY KEY, dock int,
+                             CONSTRAINT crane_dock FOREIGN KEY (dock) REFERENCES dock);
+         INSERT INTO crane VALUES (1, 1), (2, NULL)",
+    );
+    if !target.is_babelfish() {
+        target.execute(
+            "EXEC sp_addextendedproperty 'MS_Description', 'Where it lies',
+                  'SCHEMA', 'dbo', 'TABLE', 'berth', 'CONSTRAINT', 'berth_dock';
+             ALTER TABLE crane NOCHECK CONSTRAINT crane_dock; INSERT INTO crane VALUES (3, 99);
+             ALTER TABLE crane WITH NOCHECK CHECK CONSTRAINT crane_dock",
+        );
+    }
+    let keys = || {
+        target.rows(
+            "SELECT k.name, k.delete_referential_action, k.is_disabled, k.is_not_trusted, p.name
+             FROM sys.foreign_keys k LEFT JOIN sys.extended_properties p ON p.major_id = k.object_id
+             ORDER BY k.name",
+        )
+    };
+    let (source, before) = (source.loaded(), keys());
+    assert_eq!(before.len(), 2);
+    applies_and_verifies(&source, &target, &[]);
+    assert_eq!(keys(), before);
+    source.cycle("DELETE FROM dock WHERE id = 2");
+    applies_and_verifies(&source, &target, &[]);
+    assert_eq!(keys(), before);
+
+    source.cycle("DELETE FROM dock WHERE id = 1");
+    source.try_apply(&target, &[]).fails(1, &["crane_dock"]);
+    assert_eq!(target.dump("dock"), ["1"]);
+    assert_eq!(keys(), before);
+}

@@ -64,7 +64,8 @@ pub(super) struct ForeignKey {
     pub(super) on_delete: Action,
     pub(super) on_update: Action,
     pub(super) is_disabled: bool,
-    pub(super) is_not_for_replication: bool,
+    /// The server has checked every detail, and not only those written since `WITH NOCHECK`.
+    pub(super) is_trusted: bool,
 }
 
 /// As the catalog numbers them.
@@ -246,14 +247,14 @@ pub(super) fn foreign_keys(
         on_delete: Action,
         on_update: Action,
         is_disabled: bool,
-        is_not_for_replication: bool,
+        is_not_trusted: bool,
     }
     let rows: Vec<Row> = session.rows(&format!(
         "SELECT k.object_id, k.name, c.parent_object_id, COL_NAME(c.parent_object_id, \
          c.parent_column_id),
                 c.referenced_object_id, COL_NAME(c.referenced_object_id, c.referenced_column_id),
                 k.delete_referential_action, k.update_referential_action, k.is_disabled, \
-                k.is_not_for_replication
+                k.is_not_trusted
          FROM sys.foreign_keys k JOIN sys.foreign_key_columns c \
          ON c.constraint_object_id = k.object_id
          WHERE {} ORDER BY c.constraint_column_id",
@@ -275,7 +276,7 @@ pub(super) fn foreign_keys(
             on_delete: row.on_delete,
             on_update: row.on_update,
             is_disabled: row.is_disabled,
-            is_not_for_replication: row.is_not_for_replication,
+            is_trusted: !row.is_not_trusted,
         });
         key.from.extend(row.from);
         key.to.extend(row.to);

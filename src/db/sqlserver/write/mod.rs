@@ -3,6 +3,7 @@
 //! Invariant: an error that ends the transaction is never a refusal, after which writes would go
 //! on.
 
+mod orphans;
 mod references;
 mod schema;
 mod target_type;

@@ -1,9 +1,11 @@
 //! Sets foreign keys aside, since none can be deferred.
 //!
-//! Invariant: a key is dropped and added again within one transaction, so no other session sees it
-//! missing. Adding it has the server check every detail.
+//! Invariant: a key is suspended and restored within one transaction, so no other session sees it
+//! missing. It ends as it was, with its properties and the server's trust in it, and with no new
+//! orphan. The server checks that for a key that it trusts, and [`Orphans`] for any other.
 
 use super::attempt;
+use super::orphans::Orphans;
 use crate::config::TableName;
 use crate::db::rowwise::Connection;
 use crate::db::rowwise::write::Referrer;
@@ -18,8 +20,8 @@ use crate::target::WriteResult;
 pub(super) struct ForeignKeys {
     /// The keys that were there when they were first needed.
     all: Option<Vec<ForeignKey>>,
-    /// The keys that are dropped for now, oldest first.
-    pub(super) suspended: Vec<ForeignKey>,
+    /// The keys that are suspended for now, oldest first.
+    pub(super) suspended: Vec<Suspended>,
 }
 
 impl ForeignKeys {
@@ -29,7 +31,8 @@ impl ForeignKeys {
             let ids: Vec<_> = visible.values().map(|object| object.id).collect();
             self.all = Some(objects::foreign_keys(session, &visible, &ids)?);
         }
-        let is_in_force = |key: &&ForeignKey| !key.is_disabled && !self.suspended.contains(key);
+        let is_suspended = |key: &ForeignKey| self.suspended.iter().any(|it| it.key == *key);
+        let is_in_force = |key: &&ForeignKey| !key.is_disabled && !is_suspended(key);
         let all = self.all.iter().flatten();
         Ok(all.filter(is_in_force).cloned().collect())
     }
@@ -46,39 +49,96 @@ impl ForeignKeys {
         Ok(keys.filter(|key| key.header == *to).map(referrer).collect())
     }
 
-    /// Drops the keys from and to these tables.
+    /// Suspends the keys from and to these tables.
     pub(super) fn suspend(&mut self, session: &Session, tables: &[&TableName]) -> Result<()> {
         for key in self.in_force(session)? {
             if tables.contains(&&key.detail) || tables.contains(&&key.header) {
-                let detail = qualified(&key.detail);
-                let name = identifier(&key.name);
-                let dropped = session.run(&format!("ALTER TABLE {detail} DROP CONSTRAINT {name}"));
-                dropped.map_err(|failure| failure.error.about(&key.detail))?;
-                self.suspended.push(key);
+                let detail = key.detail.clone();
+                let suspended = Suspended::new(session, key);
+                self.suspended
+                    .push(suspended.map_err(|error| error.about(&detail))?);
             }
         }
         Ok(())
     }
 
-    /// Adds the suspended keys again, except for the `kept` oldest.
+    /// Restores the suspended keys, except for the `kept` oldest.
     pub(super) fn restore(&mut self, session: &Session, kept: usize) -> WriteResult {
-        for key in self.suspended.split_off(kept) {
-            let mut add = format!(
-                "ALTER TABLE {} ADD CONSTRAINT {} FOREIGN KEY ({}) REFERENCES {} ({})
+        let mut keys = self.suspended.split_off(kept).into_iter();
+        keys.try_for_each(|key| key.restore(session))
+    }
+}
+
+/// A foreign key that neither checks nor acts.
+pub(super) struct Suspended {
+    key: ForeignKey,
+    means: Means,
+    /// What a key that is not trusted already let stand.
+    old_orphans: Option<Orphans>,
+}
+
+impl Suspended {
+    fn new(session: &Session, key: ForeignKey) -> Result<Self> {
+        let means = Means::of(session)?;
+        // This locks the details, so no orphan comes or goes after they are read.
+        session.run(&means.suspending(&key))?;
+        let old_orphans = (!key.is_trusted).then(|| Orphans::read(session, &key));
+        Ok(Self {
+            old_orphans: old_orphans.transpose()?,
+            key,
+            means,
+        })
+    }
+
+    fn restore(self, session: &Session) -> WriteResult {
+        if let Some(old_orphans) = self.old_orphans {
+            old_orphans.refuse_new(session, &self.key)?;
+        }
+        attempt(session, &self.means.restoring(&self.key), &self.key.detail)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Means {
+    /// The key stays the same object, so it keeps all that is attached to it.
+    Disabling,
+    /// Babelfish cannot disable a key. Its keys have no properties, and are all trusted.
+    Dropping,
+}
+
+impl Means {
+    fn of(session: &Session) -> Result<Self> {
+        if session.holds("@@VERSION LIKE 'Babelfish%'")? {
+            Ok(Self::Dropping)
+        } else {
+            Ok(Self::Disabling)
+        }
+    }
+
+    fn suspending(self, key: &ForeignKey) -> String {
+        let (detail, name) = (qualified(&key.detail), identifier(&key.name));
+        match self {
+            Self::Disabling => format!("ALTER TABLE {detail} NOCHECK CONSTRAINT {name}"),
+            Self::Dropping => format!("ALTER TABLE {detail} DROP CONSTRAINT {name}"),
+        }
+    }
+
+    fn restoring(self, key: &ForeignKey) -> String {
+        let (detail, name) = (qualified(&key.detail), identifier(&key.name));
+        match self {
+            Self::Disabling if key.is_trusted => {
+                format!("ALTER TABLE {detail} WITH CHECK CHECK CONSTRAINT {name}")
+            }
+            Self::Disabling => format!("ALTER TABLE {detail} WITH NOCHECK CHECK CONSTRAINT {name}"),
+            Self::Dropping => format!(
+                "ALTER TABLE {detail} ADD CONSTRAINT {name} FOREIGN KEY ({}) REFERENCES {} ({})
                  ON DELETE {} ON UPDATE {}",
-                qualified(&key.detail),
-                identifier(&key.name),
                 column_list(&key.from),
                 qualified(&key.header),
                 column_list(&key.to),
                 key.on_delete.sql(),
                 key.on_update.sql(),
-            );
-            if key.is_not_for_replication {
-                add += " NOT FOR REPLICATION";
-            }
-            attempt(session, &add, &key.detail)?;
+            ),
         }
-        Ok(())
     }
 }
