@@ -18,6 +18,7 @@ macro_rules! on_both {
 }
 
 mod accidents;
+mod business;
 mod cascades;
 mod editors;
 mod keys;
