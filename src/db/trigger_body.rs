@@ -38,21 +38,19 @@ pub(crate) fn mentions(source: &str, variable: &str) -> bool {
     tokens(source).iter().any(names)
 }
 
-/// Whether the body does no more than refuse the row, or set columns that are not compared.
-pub(crate) fn only_stamps(body: &str, table: &Table) -> bool {
-    let columns = assigned_columns(body);
-    columns.is_some_and(|columns| !columns.iter().any(|column| is_compared(column, table)))
-}
-
+/// Whether the column is one that the sides keep equal.
 pub(crate) fn is_compared(column: &str, table: &Table) -> bool {
-    let mut columns = table.row.columns.iter().enumerate();
-    columns.any(|(field, it)| {
-        it.name.to_lowercase() == column.to_lowercase() && !table.row.ignored.contains(&field)
-    })
+    field(column, table).is_some_and(|field| !table.row.ignored.contains(&field))
 }
 
-/// The columns of the new row that the body sets. `None` if it may do more.
-fn assigned_columns(body: &str) -> Option<Vec<String>> {
+pub(crate) fn field(column: &str, table: &Table) -> Option<usize> {
+    let mut names = table.row.columns.iter().map(|it| it.name.to_lowercase());
+    names.position(|name| name == column.to_lowercase())
+}
+
+/// The columns of the new row that the body sets. `None` if it may do more than that, or than
+/// refuse the row.
+pub(crate) fn assigned_columns(body: &str) -> Option<Vec<String>> {
     // Quotes and comments that the servers read in different ways.
     if body.contains(['\\', '$', '#']) || body.contains("/*!") || body.contains("/*M!") {
         return None;

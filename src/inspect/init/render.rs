@@ -22,14 +22,13 @@ pub(super) fn head(options: &Options, name: &str) -> String {
         ),
     };
     let peer = urls.peer.as_ref().map(peer).unwrap_or_default();
-    let hold = if urls.peer.is_some() { "# " } else { "" };
     let note = |advice| comment(&format!("Note: {advice}."));
     let advice: String = urls.advice().map(note).collect();
     format!(
         "# Written by `strandline init`. Next: `strandline check`, then `strandline run`.
 {advice}
 name = {name}  # the start of every topic's name
-{format}{hold}on_table_error = \"hold\"  # a table in trouble waits, and the others go on
+{format}on_table_error = \"hold\"  # a table in trouble waits, and the others go on
 # interval = \"1s\"  # the pause between cycles
 # state_dir = \"state\"  # a cache that Kafka can rebuild
 

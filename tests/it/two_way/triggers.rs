@@ -206,3 +206,45 @@ fn an_update_names_only_the_columns_that_have_changed() {
     let rows = "SELECT concat_ws(' ', note, tags, tagged) FROM contact WHERE id < 3 ORDER BY id";
     assert_eq!(pair.peer.column(rows), ["0 [0:1]={1,2}", "-2 {3} 1"]);
 }
+
+#[test]
+fn a_trigger_that_fills_a_column_of_one_side_keeps_running() {
+    let pair = Pair::new(Rig::postgres);
+    let Pair { source, peer } = &pair;
+    add_business(&pair);
+    peer.execute("ALTER TABLE contact ADD search int");
+    add_trigger(
+        peer,
+        "indexed",
+        "BEFORE INSERT ON contact",
+        "SET NEW.search = NEW.id",
+    );
+    obey(&pair, &source.command(&["check"]).fails(2, &[]).stdout);
+    do_business(&pair);
+    assert_eq!(
+        peer.column("SELECT search FROM contact ORDER BY id"),
+        ["1", "2"]
+    );
+}
+
+#[test]
+fn what_a_mysql_user_may_not_see_is_not_taken_for_absent() {
+    let pair = Pair::new(Rig::mysql).loaded();
+    let Pair { source, peer } = &pair;
+    source.configure(&format!("peer.url = '{}'", peer.reader_url()));
+    let refusal = source.run_fails(1, &["must see the triggers"]).stdout;
+    let (_, grant) = refusal.split_once("; run ").unwrap();
+    let (grant, _) = grant.split_once('"').unwrap();
+    peer.execute(grant);
+    peer.execute(&grant.replace("TRIGGER", "INSERT, UPDATE, DELETE"));
+
+    let contacts = peer.expand("{name}db.contact");
+    source.execute(&format!(
+        "CREATE TABLE contract (contact int, FOREIGN KEY (contact) REFERENCES {contacts} (id));
+         INSERT INTO contract VALUES (1); DELETE FROM contact WHERE id = 1"
+    ));
+    source.command(&["run", "--once"]);
+    source.execute("DROP TABLE contract");
+    assert_eq!(peer.value("SELECT count(*) FROM contact"), "4");
+    assert!(last_cause(&pair).contains("not synced"));
+}

@@ -25,7 +25,7 @@ use crate::db::write::{
     OwnTable, Purpose, SqlTarget, TargetSchema, TargetServer, TargetTable, WantedTable,
 };
 use crate::error::{Error, Kind, Result};
-use crate::target::{Settings, WriteResult, verdict};
+use crate::target::{Refusal, RefusalKind, Settings, WriteResult, verdict};
 use references::{PossibleOrphans, References};
 use schema::MySqlSchema;
 
@@ -263,6 +263,14 @@ impl RowServer for MySqlWriter {
             }
             Ok(())
         })?;
+        // The server has refused these deletes for a detail, and we have found none.
+        let only_deletes = changes.iter().all(|it| it.written().next().is_none());
+        if checks == Checks::AfterTheLast && only_deletes && suspects.is_empty() {
+            let cause = "a table that the user may not see refers to it";
+            return Err(Refusal::because(cause)
+                .of_kind(RefusalKind::Reference)
+                .into());
+        }
         if checks == Checks::AtCommit && !self.checks_each_write {
             return self.transaction.references.defer(&self.session, suspects);
         }

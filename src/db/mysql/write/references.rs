@@ -139,6 +139,11 @@ impl PossibleOrphans {
         known.take_if(|known| known.len() > MOST_SUSPECTS);
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        let mut all = self.0.values();
+        all.all(|(_, tuples)| tuples.as_ref().is_some_and(BTreeSet::is_empty))
+    }
+
     fn extend(&mut self, others: Self) {
         for (key, tuples) in others.0.into_values() {
             self.add(&key, tuples);

@@ -9,7 +9,7 @@ use crate::config::TableName;
 use crate::db::mysql::quote::{account, identifier, literal, qualified};
 use crate::db::mysql::session::Session;
 use crate::db::rowwise::Connection;
-use crate::db::trigger_body::{mentions, only_stamps};
+use crate::db::trigger_body::{assigned_columns, is_compared, mentions};
 use crate::error::{Kind, Result};
 use crate::plan::Table;
 use crate::target::partner::UnguardedTrigger;
@@ -41,7 +41,9 @@ pub(super) fn unguarded(session: &Session, table: &Table) -> Result<Vec<Unguarde
     let mut unguarded = Vec::new();
     for (place, (name, moment, body)) in triggers.iter().enumerate() {
         let is_a_trackers = name.starts_with("strandline_");
-        if is_a_trackers || mentions(body, VARIABLE) || only_stamps(body, table) {
+        let only_stamps = assigned_columns(body)
+            .is_some_and(|columns| !columns.iter().any(|it| is_compared(it, table)));
+        if is_a_trackers || only_stamps || mentions(body, VARIABLE) {
             continue;
         }
         let next = triggers.get(place + 1).filter(|next| next.1 == *moment);

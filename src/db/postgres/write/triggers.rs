@@ -1,6 +1,7 @@
 //! The triggers that must not run on a two-way connector's writes, and their guards.
 //!
-//! Invariant: each such trigger is turned off for our statement, or is reported with its guard.
+//! Invariant: each such trigger is turned off for our statement, or is reported with its guard. None
+//! is turned off with a trigger that fills a column which the other side does not supply.
 
 use serde::Deserialize;
 use tokio_postgres::types::Type;
@@ -8,7 +9,7 @@ use tokio_postgres::types::Type;
 use super::references::References;
 use super::session::WriteSession;
 use crate::db::postgres::names::Quoted;
-use crate::db::trigger_body::{is_compared, mentions, only_stamps};
+use crate::db::trigger_body::{assigned_columns, field, is_compared, mentions};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::target::partner::UnguardedTrigger;
@@ -50,9 +51,11 @@ pub(super) fn precautions(session: &WriteSession, table: &Table) -> Result<Preca
     let name = table.name.sql();
     let query = include_str!("triggers.sql");
     let mut triggers: Vec<Trigger> = session.json(query, &[(&name, Type::TEXT)])?;
+    let must_stay_on = triggers.iter().any(|it| it.fills_own_column(table));
     triggers.retain(|trigger| !trigger.is_harmless(table));
     let mut references = None;
-    if triggers.iter().any(|it| it.enabled == Enabled::Ordinarily) && may_turn_off(session)? {
+    let would_help = triggers.iter().any(|it| it.enabled == Enabled::Ordinarily);
+    if would_help && !must_stay_on && may_turn_off(session)? {
         references = Some(References::read(session, &table.name)?).filter(|it| it.are_enforceable);
     }
     let silent = match references {
@@ -77,18 +80,35 @@ fn may_turn_off(session: &WriteSession) -> Result<bool> {
 }
 
 impl Trigger {
+    /// The columns of the row that it sets. `None` if it may do more.
+    fn assigned_columns(&self) -> Option<Vec<String>> {
+        if let Some(body) = &self.body {
+            return assigned_columns(body);
+        }
+        match self.built_in.as_deref()? {
+            "suppress_redundant_updates_trigger" | "ts_hypertable_insert_blocker" => {
+                Some(Vec::new())
+            }
+            "moddatetime" | "tsvector_update_trigger_byid" => {
+                Some(vec![self.first_argument.clone()])
+            }
+            _ => None,
+        }
+    }
+
     fn is_harmless(&self, table: &Table) -> bool {
-        let is_harmless = match (&self.body, self.built_in.as_deref()) {
-            (Some(body), _) => mentions(body, VARIABLE) || only_stamps(body, table),
-            (_, Some("suppress_redundant_updates_trigger" | "ts_hypertable_insert_blocker")) => {
-                true
-            }
-            (_, Some("moddatetime" | "tsvector_update_trigger_byid")) => {
-                !is_compared(&self.first_argument, table)
-            }
-            _ => false,
-        };
-        is_harmless || mentions(&self.definition, VARIABLE)
+        let only_stamps = self
+            .assigned_columns()
+            .is_some_and(|columns| !columns.iter().any(|it| is_compared(it, table)));
+        let mut sources = self.body.iter().chain([&self.definition]);
+        only_stamps || sources.any(|source| mentions(source, VARIABLE))
+    }
+
+    fn fills_own_column(&self, table: &Table) -> bool {
+        let columns = self.assigned_columns().unwrap_or_default();
+        self.enabled == Enabled::Ordinarily
+            && self.is_harmless(table)
+            && columns.iter().any(|it| field(it, table).is_none())
     }
 
     /// The guard goes into `WHEN`, so that the function stays as it is.
