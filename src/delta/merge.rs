@@ -193,6 +193,18 @@ impl Rule<'_> {
         }
     }
 
+    /// Whether the rows differ in a field that is not ignored.
+    pub(crate) fn differ(&self, first: &[u8], second: &[u8]) -> bool {
+        let [first, second] = [first, second].map(|it| Vec::from_iter(self.layout.cells(it)));
+        self.differing(&first, &second).next().is_some()
+    }
+
+    /// `Some(None)` for NULL, and `None` for a number that is too large.
+    pub(crate) fn stamp_of(&self, image: &[u8]) -> Option<Option<i64>> {
+        let stamp = self.stamp(&Vec::from_iter(self.layout.cells(image)));
+        stamp.map(i64::try_from).transpose().ok()
+    }
+
     /// NULL is before all times.
     fn stamp(&self, row: &RowCells) -> Option<BigInt> {
         self.number(self.modified?, row)

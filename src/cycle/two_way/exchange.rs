@@ -60,11 +60,17 @@ pub(super) fn pass_on(
         let plan = &plans[receiver as usize];
         let delivered = deliver(cycle, partners, receiver, plan, &mut read)?;
         must_come_back = receiver == Side::Source && !delivered.stayed.is_empty();
-        let Delivered { journal, kept, .. } = delivered;
+        let Delivered {
+            journal,
+            kept,
+            restamps,
+            ..
+        } = delivered;
         if journal.is_empty() {
             partners.commit(Side::Source, None)?;
             partners.commit(Side::Peer, None)?;
         } else {
+            partners.note_restamps(receiver, restamps);
             let committed = CommittedDelivery::commit(partners, receiver, journal)?;
             failpoint::pass("after-delivery");
             delivery = Some((committed, kept));
@@ -114,6 +120,7 @@ fn deliver(
         overwritten: &repair::trusting(giver, plan, checkpoint),
         is_partial: matches!(read.origin, Origin::Repair(..)),
         recorded: &sync.sides[receiver as usize].refused,
+        restamps: partners.ledgers.each_ref().map(|it| &it.restamps),
         spill,
     };
     let delivered = rounds::deliver(partner, terms, &read.delta, |push| {

@@ -148,7 +148,8 @@ mod tests {
             Ledger {
                 token: "b".into(),
                 serial: 7,
-                journal_from: Some(5)
+                journal_from: Some(5),
+                ..Ledger::default()
             }
         );
         let [_, peer] = SyncState::deserialize(&kept["sync"]).unwrap().sides;

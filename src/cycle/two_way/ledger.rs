@@ -6,6 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::delivery::Restamps;
 use crate::checkpoint::sync::SideState;
 use crate::config::Side;
 use crate::error::{Error, Kind, Result};
@@ -21,6 +22,8 @@ pub(crate) struct Ledger {
     pub(super) serial: u64,
     /// While the side holds a journal: the other side's serial when the journal was written.
     pub(super) journal_from: Option<u64>,
+    #[serde(default, skip_serializing_if = "Restamps::is_empty")]
+    pub(super) restamps: Restamps,
 }
 
 pub(crate) type OpenPartner = Box<dyn Fn() -> Result<Box<dyn Partner>>>;
@@ -118,7 +121,14 @@ impl Partners {
             token: ledger.token.clone(),
             serial: ledger.serial + 1,
             journal_from,
+            restamps: ledger.restamps.clone(),
         }
+    }
+
+    /// Adds to the ledger that the side's open transaction is to commit.
+    pub(super) fn note_restamps(&mut self, side: Side, restamps: Restamps) {
+        let ledger = &mut self.ledgers[side as usize];
+        ledger.restamps.renew(restamps, ledger.serial);
     }
 
     /// Removes a journal that has been published.

@@ -9,6 +9,7 @@ on_both!(
     guarded_triggers_count_each_edit_once,
     a_trigger_that_comes_later_stops_only_its_table,
     a_delete_does_to_unsynced_details_what_the_sides_own_would,
+    the_stamp_of_our_own_write_is_not_the_latest_edit,
 );
 
 /// `body` is the same for both servers, but for `SET`.
@@ -122,6 +123,24 @@ fn unsynced_details_follow_a_delete_while_triggers_are_off() {
     a_delete_does_to_unsynced_details_what_the_sides_own_would(pair);
 }
 
+fn the_stamp_of_our_own_write_is_not_the_latest_edit(pair: Pair) {
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    // Each first edit of `note` is then stamped again, as the connector writes another column.
+    peer.execute("UPDATE contact SET note = 1 WHERE id = 1");
+    source.execute("UPDATE contact SET phone = 1 WHERE id = 1");
+    peer.execute("UPDATE contact SET address = 1 WHERE id = 2");
+    let mut process = source.run_once_until("after-read");
+    source.execute("UPDATE contact SET note = 2 WHERE id = 1");
+    source.execute("UPDATE contact SET note = 1 WHERE id = 2");
+    process.advance("after-read", "after-peer-read");
+    peer.execute("UPDATE contact SET note = 2 WHERE id = 2");
+    process.finish_from("after-peer-read").succeeds();
+    pair.settles_in(2);
+    let notes = peer.column("SELECT note FROM contact WHERE id < 3 ORDER BY id");
+    assert_eq!(notes, ["2", "2"]);
+}
+
 fn last_cause(pair: &Pair) -> String {
     pair.conflicts().last().unwrap().to_string()
 }
@@ -212,7 +231,10 @@ fn a_trigger_that_fills_a_column_of_one_side_keeps_running() {
     let pair = Pair::new(Rig::postgres);
     let Pair { source, peer } = &pair;
     add_business(&pair);
-    peer.execute("ALTER TABLE contact ADD search int");
+    for side in [source, peer] {
+        side.execute("ALTER TABLE contact ADD search int");
+    }
+    pair.set_tables("exclude = ['search']", "every = '0s'");
     add_trigger(
         peer,
         "indexed",

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::restamps::{Restamps, Stamp};
 use crate::config::{ConflictRule, Direction, Side};
 use crate::cycle::two_way::change::RowChange;
 use crate::cycle::two_way::conflict::{Conflict, Contested};
@@ -24,6 +25,8 @@ pub(crate) struct Merger<'a> {
     overwritten: BTreeSet<usize>,
     /// The deletes that an earlier round could not carry out whole.
     acts: Option<&'a Acts<'a>>,
+    /// The source's and the peer's.
+    restamps: Option<[&'a Restamps; 2]>,
     /// The receiver's tables whose next read must compare every row.
     pub(super) to_read_again: BTreeSet<usize>,
 }
@@ -34,6 +37,8 @@ pub(crate) struct Decision {
     pub(crate) conflict: Option<Conflict>,
     /// The receiver's row, if the write gives it another key that is published alike.
     pub(super) replaces: Option<Vec<u8>>,
+    /// When users last edited the row, if the receiver's edit may yet meet a later one.
+    pub(super) edited: Option<Stamp>,
 }
 
 /// Something for each change, or the answer with which all of them must wait.
@@ -62,6 +67,7 @@ impl<'a> Merger<'a> {
             conflict,
             overwritten: BTreeSet::new(),
             acts: None,
+            restamps: None,
             to_read_again: BTreeSet::new(),
         }
     }
@@ -77,8 +83,13 @@ impl<'a> Merger<'a> {
         self.conflict.filter(|_| !self.overwritten.contains(&table))
     }
 
-    pub(super) fn heeding(self, acts: Option<&'a Acts<'a>>) -> Self {
-        Self { acts, ..self }
+    pub(super) fn heeding(self, acts: Option<&'a Acts<'a>>, restamps: [&'a Restamps; 2]) -> Self {
+        let restamps = Some(restamps);
+        Self {
+            acts,
+            restamps,
+            ..self
+        }
     }
 
     /// For `diff`. It gives `None` for a change that would wait.
@@ -175,13 +186,29 @@ impl<'a> Merger<'a> {
             return Err(Answer::Later);
         }
         let contested = self.contested(change, held.as_deref());
-        let rule = self.rule(change.table);
+        let mut rule = self.rule(change.table);
+        let stamps = self.users_stamps(&rule, &contested);
+        if let Some([source, peer]) = stamps {
+            let winner = if peer > source {
+                ConflictRule::Peer
+            } else {
+                ConflictRule::Source
+            };
+            rule.conflict = Some(winner);
+        }
         let merged = match spared {
             Some(cleared) => rule.merge_without_delete(contested.versions, &cleared),
             None => rule.merge(contested.versions),
         };
         let (write, clash) =
             merged.ok_or_else(|| refuse("the sum of its changes is out of range"))?;
+        let keeps_an_edit = match (&write, &change.after) {
+            (Merged::Update(merged), Some(given)) => rule.differ(merged, given),
+            _ => false,
+        };
+        let edited = stamps
+            .filter(|_| keeps_an_edit)
+            .map(|[source, peer]| source.max(peer));
         let conflict = clash.map(|clash| contested.decided(clash));
         let layout = &self.mappings[change.table].row;
         let replaces = held.filter(
@@ -191,7 +218,39 @@ impl<'a> Merger<'a> {
             write,
             conflict,
             replaces,
+            edited,
         })
+    }
+
+    /// When users last edited the source's row and the peer's, if that decides between them.
+    fn users_stamps(&self, rule: &Rule, contested: &Contested) -> Option<[Stamp; 2]> {
+        let Contested {
+            table,
+            key,
+            versions,
+            ..
+        } = contested;
+        let restamps = self
+            .restamps
+            .filter(|_| rule.conflict == Some(ConflictRule::Latest))?;
+        let [source, peer] = Side::BOTH.map(|side| {
+            let image = if side == self.giver {
+                versions.given
+            } else {
+                versions.held
+            };
+            Some(restamps[side as usize].of_users(table, key, rule.stamp_of(image?)?))
+        });
+        Some([source?, peer?])
+    }
+
+    /// The stamps that these changes have left in the receiver's rows.
+    pub(super) fn stamps(&mut self, changes: &[&RowChange]) -> Result<Vec<Option<Stamp>>> {
+        let held = self.held(changes, Locking::None)?.unwrap_or_default();
+        let stamp = |(change, held): (&&RowChange, Option<Vec<u8>>)| {
+            self.rule(change.table).stamp_of(&held?)
+        };
+        Ok(changes.iter().zip(held).map(stamp).collect())
     }
 
     /// The receiver's row for each change, where it has one.

@@ -8,6 +8,7 @@
 
 mod merge;
 mod receiver;
+mod restamps;
 pub(super) mod rounds;
 mod waiting;
 
@@ -26,6 +27,7 @@ use crate::target::queue::{MAX_BYTES, Queue, Reason, Taken, Waiting};
 use crate::target::{Partner, RefusalKind};
 pub(crate) use merge::Merger;
 use receiver::Receiver;
+pub(super) use restamps::Restamps;
 use waiting::{Refusals, Tally};
 
 const ROWS_A_BATCH: usize = 1000;
@@ -46,6 +48,8 @@ pub(super) struct Terms<'a> {
     pub(super) is_partial: bool,
     /// The receiver's refusals that have had their conflict record.
     pub(super) recorded: &'a BTreeSet<RefusalId>,
+    /// The source's and the peer's.
+    pub(super) restamps: [&'a Restamps; 2],
     pub(super) spill: &'a Path,
 }
 
@@ -73,6 +77,7 @@ pub(super) struct Delivered {
     /// The tables in which the receiver differs from the mirror in a way that its next read must
     /// not miss, though it has written no row.
     pub(super) kept: BTreeSet<usize>,
+    pub(super) restamps: Restamps,
 }
 
 impl<'a> Delivery<'a> {
@@ -84,7 +89,7 @@ impl<'a> Delivery<'a> {
             batch: Vec::new(),
             batch_bytes: 0,
             queue: Queue::new(MAX_WAITING, WaitingReferences::new(&terms.plan.references)),
-            receiver: Receiver::new(merger.heeding(acts), terms.spill),
+            receiver: Receiver::new(merger.heeding(acts, terms.restamps), terms.spill),
         }
     }
 
@@ -115,6 +120,7 @@ impl<'a> Delivery<'a> {
         if self.terms.is_partial {
             tally.refused.extend(self.terms.recorded);
         }
+        let restamps = std::mem::take(&mut self.receiver.restamps);
         let (mut journal, stayed, kept) = self.receiver.finish();
         // Only a delivery that has a journal is committed, and has its tables read again.
         if tally.refused != *self.terms.recorded || !kept.is_empty() {
@@ -126,6 +132,7 @@ impl<'a> Delivery<'a> {
             waiting_by_table: tally.by_table,
             stayed,
             kept,
+            restamps,
         })
     }
 

@@ -1,12 +1,13 @@
 //! Writes merged changes to the receiving side, and notes in the journal those that it accepts.
 //!
 //! Invariant: a row is changed only while we hold its lock, and from the version that we read under
-//! it. No delete sets off a foreign key's action.
+//! it. No delete sets off a foreign key's action in a synced table.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::merge::{Decision, Locking, Merger};
+use super::restamps::Restamps;
 use crate::cycle::two_way::change::RowChange;
 use crate::cycle::two_way::conflict::Conflict;
 use crate::cycle::two_way::journal::{Journal, Note};
@@ -25,6 +26,7 @@ pub(super) struct Receiver<'a> {
     stayed: Vec<RowId>,
     /// The tables whose schema the journal has.
     named_tables: BTreeSet<usize>,
+    pub(super) restamps: Restamps,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,6 +70,7 @@ impl<'a> Receiver<'a> {
             journal: Journal::new(spill),
             stayed: Vec::new(),
             named_tables: BTreeSet::new(),
+            restamps: Restamps::default(),
         }
     }
 
@@ -92,6 +95,7 @@ impl<'a> Receiver<'a> {
         if let Err(refusal) = self.carry_out(changes, &decisions, cascades)? {
             return Ok(Answer::Refused(refusal));
         }
+        self.note_restamps(changes, &decisions)?;
         for (change, decision) in changes.iter().zip(decisions) {
             if change.is_delete()
                 && decision.write == Merged::Nothing
@@ -102,6 +106,19 @@ impl<'a> Receiver<'a> {
             self.accept(change, decision.conflict)?;
         }
         Ok(Answer::Done)
+    }
+
+    fn note_restamps(&mut self, changes: &[&RowChange], decisions: &[Decision]) -> Result<()> {
+        let pairs = changes.iter().zip(decisions);
+        let edited = pairs.filter_map(|(change, decision)| Some((*change, decision.edited?)));
+        let (changes, edited): (Vec<_>, Vec<_>) = edited.unzip();
+        let stamps = self.merger.stamps(&changes)?;
+        for ((change, users), ours) in changes.iter().zip(edited).zip(stamps) {
+            let table = &self.merger.plan.tables[change.table];
+            self.restamps
+                .note(table, &change.key, ours.unwrap_or(users), users);
+        }
+        Ok(())
     }
 
     fn carry_out(
