@@ -21,6 +21,8 @@ const LEAST_HALF: u64 = 5;
 /// A loss of fewer rows is put down to their header's, which is judged by itself.
 const LEAST_CASCADE: u64 = 10;
 const MAX_CAUSES_SHOWN: usize = 3;
+/// Tells our holds from others among the checkpoint's lags.
+const VERDICT: &str = "That is taken for an accident";
 
 /// What one read says of one table.
 #[derive(Default)]
@@ -128,14 +130,17 @@ fn evidence(
         reference.detail.table == index && header != index && read.delta.counts(header).deletes > 0
     });
     let definitions = [known.storage, found.storage].map(|it| it.map(|it| it.definition));
+    // What happens while a table is held does not explain what it was held for.
+    let lag = checkpoint.lagging.get(&table.label);
+    let was_held = lag.is_some_and(|lag| lag.cause.contains(VERDICT));
     Ok(Evidence {
         rows: state.digest.rows,
         lost: counts.deletes,
         changed,
         older: older.saturating_sub(known.conflicts_won),
-        has_lost_header,
+        has_lost_header: has_lost_header && !was_held,
         has_new_storage: found.has_new_storage,
-        has_new_definition: definitions[0] != definitions[1],
+        has_new_definition: definitions[0] != definitions[1] && !was_held,
         allowed_share: match table.settings().max_deletes {
             Some(MaxDeletes::Percent(share)) => Some(share),
             Some(MaxDeletes::Count(_)) | None => None,
@@ -170,7 +175,7 @@ fn report(side: Side, accidents: &[(&str, String)]) -> Error {
     let arguments = Vec::from_iter(labels().map(command_argument));
     let other = side.other();
     let error = Kind::Accident.error(format!(
-        "on the {side}, {}. That is taken for an accident, and does not reach the {other}. To \
+        "on the {side}, {}. {VERDICT}, and does not reach the {other}. To \
          restore the {side}'s rows, run `strandline trust {other} --table {}`, which shows what it \
          would write and asks for --yes; if the changes were meant, run `strandline allow-deletes \
          {}`",

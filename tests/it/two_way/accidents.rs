@@ -11,6 +11,7 @@ on_both!(
     small_losses_and_lost_conflicts_are_ordinary_traffic,
     trusting_one_table_records_each_loss_and_leaves_the_others_alone,
     a_repair_leaves_the_delete_of_a_header_standing,
+    a_later_delete_of_a_header_does_not_end_a_hold,
     a_repair_outlasts_kills,
     a_missing_or_unlike_table_is_held_alone,
     a_table_that_was_paused_during_a_trust_is_made_equal_later,
@@ -206,6 +207,18 @@ fn a_repair_leaves_the_delete_of_a_header_standing(pair: Pair) {
     assert_eq!(count(peer, "visit"), "10");
 }
 
+fn a_later_delete_of_a_header_does_not_end_a_hold(pair: Pair) {
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    source.execute("INSERT INTO visit (id, contact) VALUES (1, 1), (2, 2), (3, 3)");
+    source.run_once();
+    for delete in ["DELETE FROM visit", "DELETE FROM contact WHERE id = 4"] {
+        peer.execute(delete);
+        source.run_fails(1, &["visit was emptied"]);
+        assert_eq!(count(source, "visit"), "3");
+    }
+}
+
 fn a_repair_outlasts_kills(pair: Pair) {
     let pair = with_items(pair, 20);
     let Pair { source, peer } = &pair;
@@ -295,6 +308,8 @@ fn a_small_table_is_held_after_a_truncate_or_a_swap_and_not_after_a_vacuum() {
         ),
     ] {
         peer.execute(accident);
+        source.run_fails(1, &[cause]);
+        peer.execute("CREATE INDEX ON item (price)");
         source.run_fails(1, &[cause]);
         trust(&pair, "source", "item");
         pair.settles_in(1);
