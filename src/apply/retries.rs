@@ -55,8 +55,16 @@ impl Subscriber<'_> {
         ))
     }
 
-    pub(super) fn is_retry_due(&self) -> bool {
-        Instant::now() >= self.retry_at
+    /// Parked rows take a table's new columns before the sink does, or a later try would undo them.
+    pub(super) fn is_retry_due(&mut self) -> Result<bool> {
+        if self.options.once || Instant::now() >= self.retry_at {
+            return Ok(true);
+        }
+        if self.position.parked.is_empty() || self.position.lsn != self.feed.checkpoint.head.lsn {
+            return Ok(false);
+        }
+        let followed = self.feed.followed(&self.position)?;
+        Ok(followed.iter().any(|place| !self.settled.contains(place)))
     }
 
     /// Tries all parked rows, in a transaction of their own.

@@ -71,7 +71,7 @@ pub(super) struct Subscriber<'a> {
     /// The places of the table mappings that the sink has been told of.
     announced: BTreeSet<usize>,
     /// Those that it was last told are their tables' latest.
-    settled: BTreeSet<usize>,
+    pub(super) settled: BTreeSet<usize>,
 }
 
 impl<'a> Subscriber<'a> {
@@ -122,7 +122,7 @@ impl<'a> Subscriber<'a> {
                 Unapplied::Cycles(backlog) => self.apply_cycles(*backlog)?,
                 Unapplied::Gap(cause) => self.reload(&cause)?,
             }
-            if self.options.once || self.is_retry_due() {
+            if self.is_retry_due()? {
                 self.retry_parked()?;
             }
             self.load_returned_columns()?;
