@@ -46,6 +46,13 @@ fn every_type_is_exact(method: &str, settings: &str, encoding: &str) {
 }
 
 #[test]
+fn in_mysql_unless_it_is_refused() {
+    with_every_type("snapshot", "", "UTF8", |trial| {
+        trial.run_across(&Rig::mysql(""), |_, value| value.contains("'-0'::\"float"));
+    });
+}
+
+#[test]
 fn in_each_direction_of_two_way_sync() {
     with_every_type("snapshot", "", "UTF8", |trial| trial.run_two_way());
 }

@@ -45,6 +45,13 @@ fn every_type_is_exact(method: &str, settings: &str) {
 }
 
 #[test]
+fn in_postgresql_unless_it_is_refused() {
+    with_every_type("snapshot", "", |trial| {
+        trial.run_across(&Rig::postgres(""), |_, value| value.contains("0000-00-00"));
+    });
+}
+
+#[test]
 fn in_each_direction_of_two_way_sync() {
     with_every_type("snapshot", "", |trial| trial.run_two_way());
 }

@@ -150,6 +150,71 @@ impl Trial<'_> {
         assert_eq!(source.run_once().events(), 0, "the sides do not rest");
     }
 
+    /// Copies the values to another kind of database. Each is refused with its column's name, or
+    /// stays apart from NULL and from every other value, unless it `has_plain_stand_in`.
+    pub fn run_across(&self, other: &Rig, has_plain_stand_in: fn(&Sample, &str) -> bool) {
+        let mut tables = self.tables();
+        tables.retain(|table| table.role == Role::Values);
+        for table in &tables {
+            self.source.execute(&table.definition());
+            self.source.execute(&table.inserts(0));
+        }
+        self.configure(&tables, "never");
+        self.source.run_once();
+        let mut options = vec!["--on-refused", "park"];
+        if self.source.is_mysql() {
+            options.extend(["--schema", "{name}db=public"]);
+        }
+        self.source
+            .try_apply(other, &options)
+            .fails(1, &["parked row"]);
+        let list = self
+            .source
+            .command(&["parked", "--json", "--target", &other.owner_url()]);
+        let list = list.succeeds().json_lines();
+        let parked = list[0]["parked"].as_array().unwrap();
+
+        let mut faults = Vec::new();
+        for table in &tables {
+            let (name, originals) = (&table.name, self.rows(self.source, table));
+            let mut seen = BTreeMap::new();
+            for (id, column, value, _) in table.cases() {
+                let place: usize = column[1..].parse().unwrap();
+                let (sample, original) = (table.samples[place], &originals[&id][place]);
+                let mut fault =
+                    |what| faults.push(format!("{}: {value:.80} {what}", sample.sql_type));
+                let is_this_row = |row: &&Value| {
+                    row["table"].as_str().unwrap().ends_with(name) && row["key"]["id"] == id
+                };
+                if let Some(row) = parked.iter().find(is_this_row) {
+                    if !row["cause"].as_str().unwrap().contains(&column) {
+                        fault(format!("is refused without its column: {}", row["cause"]));
+                    }
+                    continue;
+                }
+                // MySQL shows a float with six digits.
+                let shown = if other.is_mysql() {
+                    format!("CONCAT(HEX(CONCAT({column})), ' ', {column} + 0e0)")
+                } else {
+                    column
+                };
+                let copy = other.rows(&format!("SELECT {shown} FROM {name} WHERE id = {id}"));
+                let copy = copy[0][0].clone();
+                if has_plain_stand_in(sample, value) {
+                    continue;
+                }
+                if copy.is_none() != original.is_none() {
+                    fault("has become NULL".to_owned());
+                } else if let Some((first, alike)) = seen.insert((place, copy), (original, value))
+                    && first != original
+                {
+                    fault(format!("is stored as {alike:.80} is"));
+                }
+            }
+        }
+        assert!(faults.is_empty(), "{}", faults.join("\n"));
+    }
+
     /// Call after [`Self::run`], in Avro envelopes under `types = "avro"`.
     pub fn assert_promised_forms(&self) {
         for table in self
