@@ -48,7 +48,7 @@ fn every_type_is_exact(method: &str, settings: &str, encoding: &str) {
 #[test]
 fn in_mysql_unless_it_is_refused() {
     with_every_type("snapshot", "", "UTF8", |trial| {
-        trial.run_across(&Rig::mysql(""), |_, value| value.contains("'-0'::\"float"));
+        trial.run_across(&Rig::mysql(""), |value, _| value.contains("'-0'::\"float"));
     });
 }
 

@@ -152,7 +152,7 @@ impl Trial<'_> {
 
     /// Copies the values to another kind of database. Each is refused with its column's name, or
     /// stays apart from NULL and from every other value, unless it `has_plain_stand_in`.
-    pub fn run_across(&self, other: &Rig, has_plain_stand_in: fn(&Sample, &str) -> bool) {
+    pub fn run_across(&self, other: &Rig, has_plain_stand_in: fn(value: &str, copy: &str) -> bool) {
         let mut tables = self.tables();
         tables.retain(|table| table.role == Role::Values);
         for table in &tables {
@@ -200,7 +200,7 @@ impl Trial<'_> {
                 };
                 let copy = other.rows(&format!("SELECT {shown} FROM {name} WHERE id = {id}"));
                 let copy = copy[0][0].clone();
-                if has_plain_stand_in(sample, value) {
+                if has_plain_stand_in(value, copy.as_deref().unwrap_or_default()) {
                     continue;
                 }
                 if copy.is_none() != original.is_none() {

@@ -5,6 +5,7 @@
 use tokio_postgres::types::Type;
 
 use super::table::{PgColumn, PgTable};
+use crate::config::ident;
 use crate::db::postgres::session::Parameter;
 use crate::db::postgres::sql::list;
 use crate::db::write::malformed;
@@ -62,6 +63,7 @@ impl TextArrays {
                 let mut text = Vec::new();
                 let cell = *cells.get(column.field).ok_or_else(malformed)?;
                 let has_text = put_text(&mut text, table, column, cell)?;
+                check_no_zero_byte(&text, table, column)?;
                 let text = String::from_utf8(text).map_err(|_| malformed())?;
                 array.push(has_text.then_some(text));
             }
@@ -113,7 +115,10 @@ pub(super) fn put_line(
         }
         let start = out.len();
         if put_text(out, table, column, cell)? {
-            escape_from(out, start);
+            if has_special_byte(&out[start..]) {
+                check_no_zero_byte(&out[start..], table, column)?;
+                escape_from(out, start);
+            }
         } else {
             out.extend_from_slice(b"\\N");
         }
@@ -121,13 +126,26 @@ pub(super) fn put_line(
     Ok(())
 }
 
-#[inline]
-fn escape_from(out: &mut Vec<u8>, start: usize) {
-    if !out[start..].iter().fold(false, |found, byte| {
-        found | matches!(byte, b'\\' | b'\t' | b'\n' | b'\r')
-    }) {
-        return;
+/// The server refuses one too, but does not say in which column.
+fn check_no_zero_byte(text: &[u8], table: &PgTable, column: &PgColumn) -> Verdict {
+    if !text.contains(&0) {
+        return Ok(());
     }
+    Err(Refusal::because(format!(
+        "column {} of {} cannot hold the value: PostgreSQL has no text with a zero byte (0x00)",
+        ident(&column.name),
+        table.name
+    )))
+}
+
+#[inline]
+fn has_special_byte(text: &[u8]) -> bool {
+    text.iter().fold(false, |found, byte| {
+        found | matches!(byte, 0 | b'\\' | b'\t' | b'\n' | b'\r')
+    })
+}
+
+fn escape_from(out: &mut Vec<u8>, start: usize) {
     for byte in out.split_off(start) {
         match byte {
             b'\\' => out.extend(b"\\\\"),
