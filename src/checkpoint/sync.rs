@@ -14,6 +14,10 @@ pub(crate) struct SyncState {
     /// The source's, and the peer's.
     pub(crate) sides: [SideState; 2],
     pub(crate) peer_server: ServerState,
+    /// By a table's label and a column: the side that has the column alone, or that had and has yet
+    /// to fill it on the other.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) lone_columns: BTreeMap<String, BTreeMap<String, Side>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -70,6 +70,8 @@ pub(crate) struct Rules<'a> {
     pub(crate) form: &'a RowForm,
     /// Fields whose change alone is no event.
     pub(crate) ignored: &'a [usize],
+    /// Fields that carry on the values of a column which has gone from their place.
+    pub(crate) renamable: &'a [usize],
     /// Columns in which subscribers may hold values that later events did not replace.
     pub(crate) stale_columns: Option<&'a BTreeSet<String>>,
     /// Equal keys are copies of one row, to be numbered.

@@ -81,7 +81,7 @@ impl Earlier {
             layout.position(column).is_none() && rules.layout.position(column).is_some()
         };
         Self {
-            projection: Projection::new(&layout, rules.layout),
+            projection: Projection::across_renames(&layout, rules.layout, rules.renamable),
             dropped,
             lacks_stale_column: rules.stale_columns.into_iter().flatten().any(has_returned),
             layout,

@@ -25,12 +25,15 @@ pub(crate) struct Projection {
     /// For each of today's fields, where its value comes from.
     origins: Vec<FieldOrigin>,
     identical: bool,
+    /// A value has moved to another name, which no reader of the old row knows.
+    has_rename: bool,
 }
 
 /// A published image in today's layout.
 pub(crate) struct Projected<'a> {
     pub(crate) row: &'a [u8],
-    /// A value could not be carried over and reads as NULL, so the row counts as changed.
+    /// A value has another name, or could not be carried over and reads as NULL. So the row counts
+    /// as changed.
     pub(crate) lossy: bool,
 }
 
@@ -44,9 +47,35 @@ impl Projection {
         let identical = from.fields.len() == origins.len() && (0..origins.len()).all(is_unmoved);
         Self {
             identical,
+            has_rename: false,
             from: from.clone(),
             to: to.clone(),
             origins,
+        }
+    }
+
+    /// Where columns have gone and as many `renamable` ones of their types stand in their place,
+    /// those take their values. Every row then counts as changed.
+    pub(crate) fn across_renames(from: &Layout, to: &Layout, renamable: &[usize]) -> Self {
+        let mut renamed = from.clone();
+        let (gone, added) = (runs_missing_in(to, from), runs_missing_in(from, to));
+        for (predecessor, gone) in gone {
+            let Some(added) = added.get(&predecessor).filter(|it| it.len() == gone.len()) else {
+                continue;
+            };
+            let is_rename = |(&old, new): (&usize, &usize)| {
+                let (was, is) = (&from.fields[old], &to.fields[*new]);
+                renamable.contains(new) && was.sql_type == is.sql_type && was.avro == is.avro
+            };
+            if gone.iter().zip(added).all(is_rename) {
+                for (&old, &new) in gone.iter().zip(added) {
+                    renamed.fields[old].column = to.fields[new].column.clone();
+                }
+            }
+        }
+        Self {
+            has_rename: renamed != *from,
+            ..Self::new(&renamed, to)
         }
     }
 
@@ -59,7 +88,7 @@ impl Projection {
         if self.identical {
             return Some(Projected {
                 row: image,
-                lossy: false,
+                lossy: self.has_rename,
             });
         }
         let old: Vec<_> = self.from.cells(image).collect();
@@ -67,7 +96,7 @@ impl Projection {
             return None;
         }
         let mut doubles = BTreeMap::new();
-        let mut lossy = false;
+        let mut lossy = self.has_rename;
         for origin in &self.origins {
             match *origin {
                 FieldOrigin::FloatToDouble(index) => {
@@ -90,6 +119,22 @@ impl Projection {
         self.to.write_image(buffer, cells)?;
         Some(Projected { row: buffer, lossy })
     }
+}
+
+/// The positions of the fields of `layout` that `other` lacks, by the shared column before them.
+fn runs_missing_in<'a>(
+    other: &Layout,
+    layout: &'a Layout,
+) -> BTreeMap<Option<&'a str>, Vec<usize>> {
+    let mut runs = BTreeMap::<_, Vec<_>>::new();
+    let mut predecessor = None;
+    for (position, field) in layout.fields.iter().enumerate() {
+        match other.position(&field.column) {
+            Some(_) => predecessor = Some(field.column.as_str()),
+            None => runs.entry(predecessor).or_default().push(position),
+        }
+    }
+    runs
 }
 
 fn origin(from: &Layout, to: &Field) -> FieldOrigin {

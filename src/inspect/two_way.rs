@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::inspector::{Inspection, Inspector, Scope};
+use crate::checkpoint::sync::SyncState;
 use crate::config::{Config, Side};
 use crate::cycle::two_way::change::{self, RowChange};
 use crate::cycle::two_way::delivery::Merger;
@@ -67,6 +68,8 @@ pub(crate) fn preview(
     };
     let sides = [look(source, Side::Source)?, look(peer, Side::Peer)?];
     two_way::check_alike(&sides[0].1.plan, &sides[1].1.plan)?;
+    let state = sides[0].0.replica.checkpoint.head.sync.clone();
+    let state = state.unwrap_or_default();
     let writes_to = |receiver: Side| {
         let (inspector, given) = &sides[receiver.other() as usize];
         let checked = given
@@ -78,7 +81,14 @@ pub(crate) fn preview(
             ..Writes::default()
         };
         let plan = &sides[receiver as usize].1.plan;
-        writes.add_all(given, plan, &partners[receiver as usize], inspector, limit)?;
+        writes.add_all(
+            given,
+            plan,
+            &partners[receiver as usize],
+            inspector,
+            &state,
+            limit,
+        )?;
         Ok::<_, Error>(writes)
     };
     Ok([writes_to(Side::Source)?, writes_to(Side::Peer)?])
@@ -95,12 +105,14 @@ impl Writes {
         plan: &Plan,
         open: &OpenPartner,
         inspector: &Inspector,
+        state: &SyncState,
         limit: usize,
     ) -> Result<()> {
         let mut partner = open()?;
         partner.begin_reading(&BTreeSet::new())?;
         let conflict = inspector.config.peer.as_ref().map(|peer| peer.conflict);
-        let mut merger = Merger::new(partner.as_mut(), plan, self.side.other(), conflict);
+        let merger = Merger::new(partner.as_mut(), plan, self.side.other(), conflict);
+        let mut merger = merger.filling(state);
         let mut look = |changes: Vec<RowChange>| {
             for (change, decision) in changes.iter().zip(merger.preview(&changes)?) {
                 let Some(decision) = decision else { continue };

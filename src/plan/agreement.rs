@@ -2,7 +2,7 @@
 //!
 //! Invariant: a side's [`Offer`] depends on that side alone, and the form on the two offers alone.
 //! So plans that were made from each other's current offers give equal rows equal images, which one
-//! mirror can stand for. The names and the order are the source's.
+//! mirror can stand for. The form has the columns that both have, in the source's names and order.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,6 +31,8 @@ pub(super) struct OfferedColumn {
     pub(super) name: String,
     pub(super) data_type: Arc<DataType>,
     pub(super) published: AvroType,
+    pub(super) default: Option<String>,
+    pub(super) may_be_replacement: bool,
 }
 
 impl Agreement {
@@ -71,12 +73,46 @@ impl Offer {
 }
 
 /// Both sides' offers of one table. Columns go by the source's names.
+#[derive(Debug, Clone)]
 pub(super) struct Terms {
     source: Arc<Offer>,
     peer: Arc<Offer>,
 }
 
 impl Terms {
+    fn offer(&self, side: Side) -> &Offer {
+        match side {
+            Side::Source => &self.source,
+            Side::Peer => &self.peer,
+        }
+    }
+
+    pub(super) fn is_shared(&self, column: &str) -> bool {
+        self.source.place(column).is_some() && self.peer.place(column).is_some()
+    }
+
+    /// The columns that only one side has, each with that side.
+    pub(super) fn lone_columns(&self) -> impl Iterator<Item = (&str, Side)> {
+        let of = |side| {
+            self.offer(side)
+                .columns
+                .iter()
+                .map(move |it| (&*it.name, side))
+        };
+        let all = Side::BOTH.into_iter().flat_map(of);
+        all.filter(|(column, _)| !self.is_shared(column))
+    }
+
+    pub(super) fn default_on(&self, side: Side, column: &str) -> Option<&str> {
+        self.offer(side).column(column)?.default.as_deref()
+    }
+
+    /// Whether neither side can have added the column in place of one that it dropped.
+    pub(super) fn is_no_replacement(&self, column: &str) -> bool {
+        let mut columns = Side::BOTH.iter().map(|it| self.offer(*it).column(column));
+        columns.all(|column| column.is_some_and(|it| !it.may_be_replacement))
+    }
+
     /// Sorts the columns of a row.
     pub(super) fn place(&self, column: &str) -> usize {
         self.source.place(column).unwrap_or(usize::MAX)

@@ -42,6 +42,8 @@ impl Assembler<'_> {
                 name: published(&column.name),
                 data_type: column.data_type,
                 published: column.published,
+                default: attribute.default.clone(),
+                may_be_replacement: attribute.may_be_replacement,
             }
         };
         let offer = Arc::new(Offer {
@@ -99,6 +101,7 @@ impl Assembler<'_> {
             entry: draft.entry.clone(),
             related: Related::default(),
             offer: draft.offer.clone(),
+            terms: draft.terms.clone(),
             row,
             source: self.source(draft, &output),
             output,
@@ -202,7 +205,12 @@ impl Assembler<'_> {
         }
         let columns = draft.published.iter().map(|it| self.column(draft, it));
         let key = draft.key.as_ref().map(|key| draft.positions(key));
+        let is_renamable = |field: &usize| {
+            let name = draft.published_name(&draft.published[*field].name);
+            draft.terms.iter().any(|it| it.is_no_replacement(name))
+        };
         RowFormat {
+            renamable: (0..draft.published.len()).filter(is_renamable).collect(),
             columns: columns.collect(),
             identity: key.map_or(Identity::WholeRow, Identity::Columns),
             ignored: draft.positions(&ignored),

@@ -156,9 +156,15 @@ pub(crate) struct Attribute {
     pub(crate) indexed: bool,
     /// Its collation is nondeterministic, so it can hold unequal texts equal.
     pub(crate) nondeterministic: bool,
-    /// The database computes its values. Only two-way sync asks.
+    /// The database computes its values. Only two-way sync asks for this and the next two.
     #[serde(default)]
     pub(crate) generated: bool,
+    /// What the rows got that are older than the column, as SQL. `DEFAULT` if that is not known.
+    #[serde(default)]
+    pub(crate) default: Option<String>,
+    /// It stands where it would if it had been added after its predecessor was dropped.
+    #[serde(default)]
+    pub(crate) may_be_replacement: bool,
     /// Differs after any change to the column's definition.
     pub(crate) version: String,
 }

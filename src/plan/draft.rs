@@ -9,7 +9,7 @@ use super::agreement::{Offer, Terms};
 use super::catalog::{Attribute, Relation, RelationId};
 use super::choice::{self, Chosen};
 use super::{Outbox, TableEntry};
-use crate::config::{Config, KeySpec, StreamConfig, TableConfig, TableName, ident};
+use crate::config::{Config, KeySpec, Side, StreamConfig, TableConfig, TableName, ident};
 use crate::error::{Error, Kind, Result};
 
 pub(super) struct Draft<'a> {
@@ -64,7 +64,7 @@ impl<'a> Draft<'a> {
             draft.key = Some(Outbox::REQUIRED.map(str::to_owned).to_vec());
         } else {
             draft.choose_key();
-            draft.choose_columns();
+            draft.choose_columns(config.side);
             if draft.settings().topic.is_none() {
                 let name = config.configured_name(draft.name);
                 draft.stream = config.streams.iter().find(|it| it.carries(name));
@@ -85,9 +85,16 @@ impl<'a> Draft<'a> {
         self.settings().sync.names.published_column(column)
     }
 
-    /// Puts the columns of the row and of the key in the order that both sides have.
+    /// Keeps the columns that both sides have, in one order. One that the sync cannot do without
+    /// stays, so that the sides differ and wait.
     pub(super) fn accept(&mut self, terms: Terms) {
-        let names = &self.settings().sync.names;
+        let settings = self.settings();
+        let names = &settings.sync.names;
+        let needed = self.key.iter().flatten().chain(settings.modified());
+        let needed = Vec::from_iter(needed.chain(&settings.sync.additive));
+        self.published.retain(|it| {
+            terms.is_shared(names.published_column(&it.name)) || needed.contains(&&it.name)
+        });
         self.published
             .sort_by_cached_key(|it| terms.place(names.published_column(&it.name)));
         if let Some(key) = &mut self.key {
@@ -141,9 +148,11 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn choose_columns(&mut self) {
+    fn choose_columns(&mut self, side: Side) {
         let listed = self.settings().columns.as_deref();
-        self.find_all(listed.unwrap_or_default(), "columns");
+        if side == Side::Source {
+            self.find_all(listed.unwrap_or_default(), "columns");
+        }
         let exclude = &self.settings().exclude;
         let flag = self.entry.needs.flag();
         let is_withheld = |name: &String| exclude.contains(name) || flag == Some(name);

@@ -13,12 +13,14 @@ pub(crate) mod catalog;
 mod choice;
 pub(crate) mod column;
 mod common_type;
+pub(crate) mod default_value;
 pub(crate) mod dialect;
 mod draft;
 mod equality;
 mod fingerprint;
 mod lag;
 pub(crate) mod layers;
+mod migration;
 pub(crate) mod needs;
 mod outbox;
 mod problems;
@@ -31,7 +33,7 @@ mod warnings;
 
 use std::collections::BTreeMap;
 
-use crate::config::{Config, OnTableError, TableConfig, TableName};
+use crate::config::{Config, OnTableError, Side, TableConfig, TableName};
 use crate::delta::order;
 use crate::delta::reference::{Constraints, Fields, Reference, Unique};
 use crate::error::{Error, Kind, Result};
@@ -179,6 +181,10 @@ impl Plan {
         plan.check_topics();
         plan.warnings
             .extend(warnings::of_tables(&plan.tables, catalog));
+        if config.side == Side::Source {
+            let lone = plan.tables.iter().filter_map(warnings::of_lone_columns);
+            plan.warnings.extend(lone);
+        }
         plan
     }
 

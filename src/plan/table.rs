@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::TableEntry;
-use super::agreement::Offer;
+use super::agreement::{Offer, Terms};
 use super::catalog::Relation;
 use super::column::{Column, DataType};
 use super::dialect::Tracker;
@@ -47,6 +47,7 @@ pub(crate) struct Table {
     pub(crate) related: Related,
     /// `None` without a peer.
     pub(super) offer: Option<Arc<Offer>>,
+    pub(super) terms: Option<Terms>,
 }
 
 /// What a row is made of. For the diff, and for whoever writes or reads its bytes.
@@ -56,6 +57,8 @@ pub(crate) struct RowFormat {
     pub(crate) identity: Identity,
     /// The fields whose change alone is no event.
     pub(crate) ignored: Vec<usize>,
+    /// With a peer: the fields that, in the place of a column that has gone, are that column.
+    pub(crate) renamable: Vec<usize>,
 }
 
 /// Where the rows come from. For the methods and the database.

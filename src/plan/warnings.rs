@@ -29,6 +29,19 @@ pub(super) fn of_tables(tables: &[Table], catalog: &Catalog) -> Vec<String> {
     warnings
 }
 
+/// A column that the sides only name differently looks just like this.
+pub(super) fn of_lone_columns(table: &Table) -> Option<String> {
+    let describe = |(column, side)| format!("the {side}'s {}", ident(column));
+    let columns = Vec::from_iter(table.lone_columns().map(describe)).join(", ");
+    let label = &table.label;
+    (!columns.is_empty()).then(|| {
+        format!(
+            "{label}: these columns are on one side only, and are neither exchanged nor \
+             published: {columns}; if two are one column, name them in `peer_columns`"
+        )
+    })
+}
+
 fn uncounted_writes(table: &Table) -> Option<String> {
     let is_counted = table.source.relation.iter().any(Relation::is_stored);
     let cause =

@@ -96,6 +96,7 @@ impl<'a> TableDiff<'a> {
             layout: &table.output.value.layout,
             form: &table.output.rows,
             ignored: &table.row.ignored,
+            renamable: &table.row.renamable,
             stale_columns: state.map(|state| &state.stale_columns),
             count_copies: table.row.identity == Identity::WholeRow,
             skips_deletes: table.skips_deletes(),

@@ -60,11 +60,14 @@ pub(crate) fn check_columns(
     let Some(relation) = &table.source.relation else {
         return Ok(());
     };
+    let published = earlier_layout(checkpoint, table, &mut |id| mirror.schema(id))?;
+    if let Some(published) = &published {
+        table.check_exchanged_columns(published)?;
+    }
     // The plan itself misses a column that `columns` lists, and the others are not wanted.
     if settings.columns.is_some() {
         return Ok(());
     }
-    let published = earlier_layout(checkpoint, table, &mut |id| mirror.schema(id))?;
     for field in published.iter().flat_map(|layout| &layout.fields) {
         let column = &settings.sync.names.own_column(&field.column).to_owned();
         let is_listed = relation.attributes.iter().any(|it| it.name == *column);

@@ -6,7 +6,8 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::sync::{SideState, SyncState};
 use crate::config::Side;
 use crate::cycle::context::Logged;
-use crate::cycle::read::outcome::{CycleRead, LeftOut};
+use crate::cycle::read::outcome::{CycleRead, LeftOut, Origin};
+use crate::cycle::two_way::fill;
 use crate::observe::lag::{LagReason, Lags};
 use crate::plan::Plan;
 
@@ -20,6 +21,11 @@ pub(super) fn record(
     let mut lagging = Lags::new();
     if let Some(sync) = &mut checkpoint.head.sync {
         note_waiting_rows(sync.of(cycle.origin.side().other()), plan, cycle);
+        if cycle.origin == Origin::Side(Side::Peer) {
+            for (table, _) in cycle.read_tables(plan) {
+                fill::forget_filled_columns(sync, table);
+            }
+        }
         lagging = stuck(sync);
     }
     if cycle.origin.side() == Side::Source {

@@ -32,6 +32,7 @@ impl Binder<'_> {
         let fetch = &mut |id| schema_text(registry, self.checkpoint, self.mirror, id);
         let earlier = rekey::earlier_layout(self.checkpoint, table, fetch)?;
         if let Some(earlier) = &earlier {
+            table.check_exchanged_columns(earlier)?;
             if !self.checkpoint.wants_resync(table) {
                 hidden::warn_of_values_left(earlier, table);
             }

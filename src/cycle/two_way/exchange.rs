@@ -121,6 +121,7 @@ fn deliver(
         is_partial: matches!(read.origin, Origin::Repair(..)),
         recorded: &sync.sides[receiver as usize].refused,
         restamps: partners.ledgers.each_ref().map(|it| &it.restamps),
+        state: &sync,
         spill,
     };
     let delivered = rounds::deliver(partner, terms, &read.delta, |push| {

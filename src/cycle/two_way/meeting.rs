@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use super::committed::{CommittedDelivery, forget_marks, note_serials};
 use super::conflict::KINDS;
+use super::fill;
 use super::journal::{self, Journal, JournalRecord, Note};
 use super::ledger::{Ledger, OpenPartner, Partners, ask_whom_to_trust};
 use crate::checkpoint::Checkpoint;
@@ -43,6 +44,7 @@ pub(super) fn meet(
     let is_trusting = checkpoint.trusted().is_some();
     let is_first_meeting = checkpoint.head.sync.is_none();
     let mut state = checkpoint.head.sync.clone().unwrap_or_default();
+    fill::note_lone_columns(&mut state, cycle)?;
     let mut partners = Partners::open(openers)?;
     // With the serial that its giver had then.
     let mut unpublished = None;

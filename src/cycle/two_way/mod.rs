@@ -14,6 +14,7 @@ mod committed;
 pub(crate) mod conflict;
 pub(crate) mod delivery;
 mod exchange;
+pub(super) mod fill;
 mod journal;
 pub(crate) mod ledger;
 mod meeting;

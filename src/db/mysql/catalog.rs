@@ -256,6 +256,8 @@ impl CatalogReader<'_> {
                 updatable: column.may_update,
                 indexed: leading.contains(&&column.name),
                 generated: column.expression.is_some(),
+                default: column.default.clone(),
+                may_be_replacement: columns.last().is_some_and(|it| it.name == column.name),
                 version: column.name.clone() + " " + column.expression.as_deref().unwrap_or(""),
                 ..attribute(&column.name, &column.my_type, catalog)
             };

@@ -26,6 +26,8 @@ pub(super) struct Column {
     /// What a generated column is made of.
     pub(super) expression: Option<String>,
     pub(super) comment: String,
+    /// What the column is added with, as SQL.
+    pub(super) default: Option<String>,
 }
 
 pub(super) struct Index {
@@ -51,11 +53,12 @@ pub(super) fn columns(
         String,
         Option<String>,
         String,
+        Option<String>,
     );
     let rows: Vec<Row> = session.rows(&format!(
         "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, PRIVILEGES, \
          EXTRA, GENERATION_EXPRESSION,
-                COLUMN_COMMENT
+                COLUMN_COMMENT, COLUMN_DEFAULT
          FROM information_schema.COLUMNS WHERE {} ORDER BY ORDINAL_POSITION",
         scope(database, table)
     ))?;
@@ -66,14 +69,37 @@ pub(super) fn columns(
         BTreeSet::new()
     };
     let mut tables = BTreeMap::<_, Vec<_>>::new();
-    for (table, name, declared, collation, nullable, privileges, extra, expression, comment) in rows
-    {
+    for row in rows {
+        let (
+            table,
+            name,
+            declared,
+            collation,
+            nullable,
+            privileges,
+            extra,
+            expression,
+            comment,
+            default,
+        ) = row;
         let is_checked =
             || checks.contains(&(table.clone(), format!("json_valid({})", identifier(&name))));
         let my_type = MyType {
             is_json_text: declared == JSON_TEXT && is_checked(),
             drops_sign_of_zero: session.is_mariadb,
             ..MyType::parse(&declared, collation.as_deref())
+        };
+        let is_text = my_type.family == Family::Text;
+        let default = match default {
+            // MySQL shows a text without its quotes.
+            Some(text)
+                if is_text && !session.is_mariadb && !extra.contains("DEFAULT_GENERATED") =>
+            {
+                Some(format!("'{}'", text.replace('\'', "''")))
+            }
+            // The rows got the type's zero, a number of their own or a default that is gone.
+            None if nullable == "NO" => Some("DEFAULT".to_owned()),
+            default => default,
         };
         tables.entry(table).or_default().push(Column {
             name,
@@ -84,6 +110,7 @@ pub(super) fn columns(
             stamps_updates: extra.to_lowercase().contains("on update"),
             expression: expression.filter(|text| !text.is_empty()),
             comment,
+            default,
         });
     }
     Ok(tables)

@@ -62,6 +62,12 @@ SELECT json_build_object(
                     'indexed', attnum IN (SELECT indkey[0] FROM pg_index WHERE indrelid = r.oid AND indisvalid),
                     'nondeterministic', attcollation IN (SELECT oid FROM pg_collation WHERE NOT collisdeterministic),
                     'generated', attgenerated <> '',
+                    -- Only a built-in type is sure to exist still, so that its value can be shown.
+                    'default', CASE
+                        WHEN atthasmissing AND atttypid < 16384 THEN quote_literal(array_to_string(attmissingval, ''))
+                        WHEN atthasmissing OR atthasdef OR attidentity <> '' THEN 'DEFAULT' END,
+                    'may_be_replacement', attnum - 1 IN (
+                        SELECT gone.attnum FROM pg_attribute gone WHERE gone.attrelid = r.oid AND gone.attisdropped),
                     'version', xmin::text)
                 FROM pg_attribute WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'unique', ARRAY(

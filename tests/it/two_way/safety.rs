@@ -139,12 +139,12 @@ fn max_deletes_guards_both_sides(pair: Pair) {
 
 fn check_names_what_differs_or_is_not_granted(pair: Pair) {
     let Pair { source, peer } = &pair;
-    peer.execute("ALTER TABLE contact ADD fax int");
-    source.run_fails(1, &["column fax", "until the two sides are alike"]);
+    peer.execute("ALTER TABLE contact DROP note, ADD note text");
+    source.run_fails(1, &["column note", "until the two sides are alike"]);
     source.configure(&format!("peer.url = '{}'", peer.reader_url()));
     let report = source.command(&["check"]).fails(1, &[]).stdout;
     assert!(
-        report.contains("column fax")
+        report.contains("column note")
             && report.contains("writes to the peer; run GRANT INSERT, UPDATE, DELETE ON"),
         "{report}"
     );

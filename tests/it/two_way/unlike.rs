@@ -13,6 +13,11 @@ on_both!(
     types_that_hold_the_same_values_need_no_setting,
     a_value_that_does_not_fit_waits,
     a_running_connector_follows_a_wider_type,
+    a_column_that_one_side_lacks_is_left_alone,
+    the_source_fills_a_column_that_the_peer_gains,
+    the_peer_fills_a_column_that_the_source_gains,
+    no_edit_is_lost_to_a_rename_in_two_steps,
+    a_column_that_one_side_drops_is_kept_on_the_other,
 );
 
 impl Pair {
@@ -268,4 +273,130 @@ fn a_running_connector_follows_a_wider_type(pair: Pair) {
     connector.stop().succeeds();
     pair.settles_in(1);
     assert_eq!(pair.conflict_summaries(), [""; 0]);
+}
+
+fn a_column_that_one_side_lacks_is_left_alone(pair: Pair) {
+    let tables = [
+        "CREATE TABLE firm (id int PRIMARY KEY, rating int DEFAULT 1, name text)",
+        "CREATE TABLE firm (id int PRIMARY KEY, name text, vat int NOT NULL DEFAULT 2)",
+    ];
+    let pair = pair.with(tables, "{ name = 'firm' }");
+    let Pair { source, peer } = &pair;
+    source.execute("INSERT INTO firm VALUES (1, 10, 'a')");
+    peer.execute("INSERT INTO firm VALUES (2, 'b', 20)");
+    let report = source.command(&["check"]).succeeds().stdout;
+    assert!(
+        report.contains("the source's rating, the peer's vat"),
+        "{report}"
+    );
+    source.run_once();
+    source.execute("UPDATE firm SET name = 'c' WHERE id = 2");
+    peer.execute("UPDATE firm SET name = 'd' WHERE id = 1");
+    pair.comes_to(
+        ["SELECT id, name FROM firm ORDER BY id"; 2],
+        &["1 d", "2 c"],
+    );
+    let all = "SELECT * FROM firm ORDER BY id";
+    assert_eq!(lines(source, all), ["1 10 d", "2 1 c"]);
+    assert_eq!(lines(peer, all), ["1 d 2", "2 c 20"]);
+    assert_eq!(pair.conflict_summaries(), [""; 0]);
+}
+
+fn the_source_fills_a_column_that_the_peer_gains(pair: Pair) {
+    fill(pair, "peer", |pair| [&pair.source, &pair.peer]);
+}
+
+fn the_peer_fills_a_column_that_the_source_gains(pair: Pair) {
+    fill(pair, "source", |pair| [&pair.peer, &pair.source]);
+}
+
+/// The side that is migrated `later` wins every conflict, so no rule can do the filling.
+fn fill(pair: Pair, later: &str, in_order: fn(&Pair) -> [&Rig; 2]) {
+    let table = "CREATE TABLE firm (id int PRIMARY KEY)";
+    let entry = format!("{{ name = 'firm', conflict = '{later}' }}");
+    let pair = pair.with([table; 2], &entry);
+    let [first, second] = in_order(&pair);
+    let migration = "ALTER TABLE firm ADD plain int, ADD size decimal(5, 2) DEFAULT 1.5,
+        ADD state varchar(9) DEFAULT 'it''s new', ADD code int DEFAULT 3";
+    first.execute("INSERT INTO firm VALUES (1), (2), (3), (4), (5)");
+    pair.source.run_once();
+    first.execute(migration);
+    first.execute(
+        "UPDATE firm SET plain = 7, size = 7, state = 'old' WHERE id IN (1, 5);
+         UPDATE firm SET size = NULL, state = NULL WHERE id = 2;
+         UPDATE firm SET code = 8 WHERE id = 1",
+    );
+    pair.source.run_once();
+    assert_eq!(lines(second, "SELECT * FROM firm WHERE id = 1"), ["1"]);
+
+    second.execute(migration);
+    second.execute("UPDATE firm SET code = 4 WHERE id = 1");
+    second
+        .execute("UPDATE firm SET plain = 9, size = 9 WHERE id = 3; DELETE FROM firm WHERE id = 5");
+    first.execute("DELETE FROM firm WHERE id = 4");
+    pair.source.run_once();
+    let all = ["SELECT * FROM firm ORDER BY id"; 2];
+    let rows = ["1 7 7.00 old 8", "2 - - - 3", "3 9 9.00 it's new 3"];
+    pair.comes_to(all, &rows);
+    // A value that is not the default may be an edit, so it is recorded as it gives way.
+    let conflicts = pair.conflicts();
+    assert_eq!(conflicts.len(), 1, "{conflicts:?}");
+    assert_eq!(conflicts[0]["columns"], serde_json::json!(["code"]));
+
+    second.execute("UPDATE firm SET size = 1.5 WHERE id = 2");
+    pair.comes_to(all, &[rows[0], "2 - 1.50 - 3", rows[2]]);
+}
+
+fn no_edit_is_lost_to_a_rename_in_two_steps(pair: Pair) {
+    let table = "CREATE TABLE firm (id int PRIMARY KEY, phone int DEFAULT 0, name text)";
+    let pair = pair.with([table; 2], "{ name = 'firm' }");
+    let Pair { source, peer } = &pair;
+    source.execute("INSERT INTO firm (id, phone) VALUES (1, 1), (2, 2), (3, 3), (4, 4), (5, 5)");
+    source.run_once();
+    let rename = "ALTER TABLE firm RENAME COLUMN phone TO tel";
+    source.execute(rename);
+    source.execute("UPDATE firm SET tel = 10 WHERE id = 1; UPDATE firm SET tel = 0 WHERE id = 2");
+    peer.execute(
+        "UPDATE firm SET phone = 30 WHERE id = 3; UPDATE firm SET phone = NULL WHERE id = 4",
+    );
+    source.run_fails(1, &["column phone", "renamed on the peer too"]);
+    peer.execute(rename);
+    pair.comes_to(
+        ["SELECT id, tel FROM firm ORDER BY id"; 2],
+        &["1 10", "2 0", "3 30", "4 -", "5 5"],
+    );
+    assert_eq!(pair.conflict_summaries(), [""; 0]);
+}
+
+fn a_column_that_one_side_drops_is_kept_on_the_other(pair: Pair) {
+    let table = "CREATE TABLE firm (id int PRIMARY KEY, name text, fax int)";
+    let pair = pair.with([table; 2], "{ name = 'firm' }");
+    let Pair { source, peer } = &pair;
+    source.execute("INSERT INTO firm VALUES (1, 'a', 5)");
+    source.run_once();
+    source.execute("ALTER TABLE firm DROP fax; UPDATE firm SET name = 'b'");
+    source.run_fails(1, &["column fax", "list the other columns in `columns`"]);
+    source.configure("table = [{ name = 'firm', columns = ['name'] }]");
+    pair.comes_to(["SELECT name FROM firm"; 2], &["b"]);
+    assert_eq!(peer.value("SELECT fax FROM firm"), "5");
+}
+
+#[test]
+fn a_computed_default_gives_way_to_the_side_that_had_the_column() {
+    let tables = [
+        "CREATE TABLE firm (id int PRIMARY KEY)",
+        "CREATE TABLE firm (id int PRIMARY KEY, founded date, listed bool)",
+    ];
+    let pair = Pair::new(Rig::postgres).with(tables, "{ name = 'firm' }");
+    let Pair { source, peer } = &pair;
+    peer.execute("INSERT INTO firm VALUES (1, '1999-01-01', false), (2, NULL, NULL)");
+    source.run_once();
+    source.execute("ALTER TABLE firm ADD founded date DEFAULT now(), ADD listed bool DEFAULT true");
+    source.run_once();
+    let query = "SELECT id, founded::text, listed::text FROM firm ORDER BY id";
+    pair.comes_to([query; 2], &["1 1999-01-01 false", "2 - -"]);
+    assert_eq!(
+        pair.conflict_summaries(),
+        [1, 2].map(|id| format!(r#"update {{"id":{id}}} founded peer"#))
+    );
 }

@@ -3,9 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::restamps::{Restamps, Stamp};
+use crate::checkpoint::sync::SyncState;
 use crate::config::{ConflictRule, Direction, Side};
 use crate::cycle::two_way::change::RowChange;
 use crate::cycle::two_way::conflict::{Conflict, Contested};
+use crate::cycle::two_way::fill::Fills;
 use crate::delta::cascade::{Acts, Fate};
 use crate::delta::merge::{Merged, Rule, Versions};
 use crate::delta::reference::Reference;
@@ -27,6 +29,8 @@ pub(crate) struct Merger<'a> {
     acts: Option<&'a Acts<'a>>,
     /// The source's and the peer's.
     restamps: Option<[&'a Restamps; 2]>,
+    /// By a table's position in the plan.
+    fills: Vec<Fills<'a>>,
     /// The receiver's tables whose next read must compare every row.
     pub(super) to_read_again: BTreeSet<usize>,
 }
@@ -68,6 +72,7 @@ impl<'a> Merger<'a> {
             overwritten: BTreeSet::new(),
             acts: None,
             restamps: None,
+            fills: Vec::new(),
             to_read_again: BTreeSet::new(),
         }
     }
@@ -90,6 +95,12 @@ impl<'a> Merger<'a> {
             restamps,
             ..self
         }
+    }
+
+    pub(crate) fn filling(self, state: &SyncState) -> Self {
+        let tables = self.plan.tables.iter();
+        let fills = tables.map(|table| Fills::new(table, state)).collect();
+        Self { fills, ..self }
     }
 
     /// For `diff`. It gives `None` for a change that would wait.
@@ -196,9 +207,16 @@ impl<'a> Merger<'a> {
             };
             rule.conflict = Some(winner);
         }
+        let fills = self.fills.get(change.table);
+        let fills = fills.filter(|_| rule.conflict.is_some());
+        let stand_in = fills.and_then(|it| it.stand_in(contested.versions, self.giver));
+        let mut versions = contested.versions;
+        if let Some(stand_in) = &stand_in {
+            versions.base = Some(&stand_in.base);
+        }
         let merged = match spared {
-            Some(cleared) => rule.merge_without_delete(contested.versions, &cleared),
-            None => rule.merge(contested.versions),
+            Some(cleared) => rule.merge_without_delete(versions, &cleared),
+            None => rule.merge(versions),
         };
         let (write, clash) =
             merged.ok_or_else(|| refuse("the sum of its changes is out of range"))?;
@@ -209,7 +227,13 @@ impl<'a> Merger<'a> {
         let edited = stamps
             .filter(|_| keeps_an_edit)
             .map(|[source, peer]| source.max(peer));
+        let is_filling = stand_in.is_some();
+        let clash = clash.or(stand_in.and_then(|it| it.clash));
         let conflict = clash.map(|clash| contested.decided(clash));
+        if is_filling {
+            // The receiver may keep a NULL that is older than its last read.
+            self.to_read_again.insert(change.table);
+        }
         let layout = &self.mappings[change.table].row;
         let replaces = held.filter(
             |held| matches!(&write, Merged::Update(image) if layout.is_rekeyed(held, image)),

@@ -17,7 +17,7 @@ use std::path::Path;
 
 use super::change::{RowChange, WaitingReferences};
 use super::journal::{Journal, Note};
-use crate::checkpoint::sync::{RefusalId, WaitingRows};
+use crate::checkpoint::sync::{RefusalId, SyncState, WaitingRows};
 use crate::config::{ConflictRule, Side};
 use crate::delta::cascade::{Acts, RowId};
 use crate::delta::reference::Reference;
@@ -50,6 +50,7 @@ pub(super) struct Terms<'a> {
     pub(super) recorded: &'a BTreeSet<RefusalId>,
     /// The source's and the peer's.
     pub(super) restamps: [&'a Restamps; 2],
+    pub(super) state: &'a SyncState,
     pub(super) spill: &'a Path,
 }
 
@@ -83,7 +84,8 @@ pub(super) struct Delivered {
 impl<'a> Delivery<'a> {
     fn new(partner: &'a mut dyn Partner, terms: Terms<'a>, acts: Option<&'a Acts<'a>>) -> Self {
         let merger = Merger::new(partner, terms.plan, terms.giver, terms.conflict)
-            .overwriting(terms.overwritten.clone());
+            .overwriting(terms.overwritten.clone())
+            .filling(terms.state);
         Self {
             terms,
             batch: Vec::new(),
