@@ -50,7 +50,7 @@ fn both_ways(common: &Common, configs: [&Arc<Config>; 2], limit: usize) -> Resul
     })?;
     let lines: Vec<_> = sides.iter().flat_map(writes_text).collect();
     common.print(&sides, lines.join("\n"))?;
-    if sides.iter().any(|side| side.total() > 0) {
+    if sides.iter().any(|side| side.total() + side.conflicts > 0) {
         return Err(Kind::Differences.error("there are changes to exchange"));
     }
     Ok(())

@@ -8,17 +8,18 @@ use serde::Serialize;
 
 use super::inspector::{Inspection, Inspector, Scope};
 use crate::checkpoint::sync::SyncState;
-use crate::config::{Config, Side};
+use crate::config::{Config, ConflictRule, Side};
 use crate::cycle::two_way::change::{self, RowChange};
-use crate::cycle::two_way::delivery::Merger;
+use crate::cycle::two_way::delivery::{Decision, Judge, Merger, is_two_way, two_way_references};
 use crate::cycle::two_way::ledger::{OpenPartner, on, open_both};
+use crate::delta::cascade::{Acts, Fate, RowId};
 use crate::delta::merge::Merged;
-
 use crate::error::{Error, Kind, Result};
 use crate::observe::Observer;
-use crate::plan::Plan;
 use crate::plan::two_way::{self, must_be_alike};
+use crate::plan::{Plan, Table};
 use crate::source::Source;
+use crate::target::Partner;
 use crate::target::partner::Sides;
 
 const ROWS_A_LOOK: usize = 1000;
@@ -80,18 +81,31 @@ pub(crate) fn preview(
             held: checked.err().map(|error| error.message),
             ..Writes::default()
         };
-        let plan = &sides[receiver as usize].1.plan;
-        writes.add_all(
+        let mut partner = partners[receiver as usize]()?;
+        partner.begin_reading(&BTreeSet::new())?;
+        let mut rehearsal = Rehearsal {
+            partner,
+            plan: &sides[receiver as usize].1.plan,
             given,
-            plan,
-            &partners[receiver as usize],
-            inspector,
-            &state,
-            limit,
-        )?;
-        Ok::<_, Error>(writes)
+            giver: receiver.other(),
+            conflict: inspector.config.peer.as_ref().map(|peer| peer.conflict),
+            state: &state,
+        };
+        let acts = rehearsal.lost_deletes()?;
+        let mut staying = 0;
+        rehearsal.each_decision(Some(&acts), |change, decision| {
+            staying += u64::from(decision.lets_stay(change));
+            writes.add(&given.plan.tables[change.table], change, decision, limit);
+            Ok(())
+        })?;
+        Ok::<_, Error>((writes, staying))
     };
-    Ok([writes_to(Side::Source)?, writes_to(Side::Peer)?])
+    let (mut to_source, stay_in_source) = writes_to(Side::Source)?;
+    let (mut to_peer, stay_in_peer) = writes_to(Side::Peer)?;
+    // A row that stays goes back to the side that deleted it.
+    to_source.creates += stay_in_peer;
+    to_peer.creates += stay_in_source;
+    Ok([to_source, to_peer])
 }
 
 impl Writes {
@@ -99,47 +113,75 @@ impl Writes {
         self.creates + self.updates + self.deletes
     }
 
-    fn add_all(
+    fn add(&mut self, table: &Table, change: &RowChange, decision: Decision, limit: usize) {
+        let (op, count) = match decision.write {
+            Merged::Nothing => (None, &mut 0),
+            // The other direction counts a deleted row that comes back.
+            Merged::Create(_) if change.before.is_some() && is_two_way(table) => {
+                (Some('c'), &mut 0)
+            }
+            Merged::Create(_) => (Some('c'), &mut self.creates),
+            Merged::Update(_) => (Some('u'), &mut self.updates),
+            Merged::Delete => (Some('d'), &mut self.deletes),
+        };
+        *count += 1;
+        let conflict = decision.conflict;
+        let conflict = conflict.map(|it| (it.columns, it.winner.unwrap_or_default()));
+        self.conflicts += u64::from(conflict.is_some());
+        if self.rows.len() < limit && (op.is_some() || conflict.is_some()) {
+            self.rows.push(RowWrite {
+                table: table.label.clone(),
+                key: table.show_key(&change.key),
+                op,
+                conflict,
+            });
+        }
+    }
+}
+
+/// One side's changes, judged against the other's rows as they are now.
+struct Rehearsal<'a> {
+    /// The receiver, and its plan.
+    partner: Box<dyn Partner>,
+    plan: &'a Plan,
+    given: &'a Inspection,
+    giver: Side,
+    conflict: Option<ConflictRule>,
+    state: &'a SyncState,
+}
+
+impl<'a> Rehearsal<'a> {
+    /// The deletes that lose to an edit, each with its cascade.
+    fn lost_deletes(&mut self) -> Result<Acts<'a>> {
+        let delta = &self.given.cycle.delta;
+        let mut acts = Acts::find(delta, two_way_references(self.plan).collect())?;
+        if (0..self.plan.tables.len()).any(|table| delta.counts(table).deletes > 0) {
+            self.each_decision(None, |change, decision| {
+                if decision.lets_stay(change) {
+                    acts.spread(RowId::of(change.table, &change.key), Fate::Stays)?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(acts)
+    }
+
+    /// Leaves out the changes that would wait.
+    fn each_decision(
         &mut self,
-        given: &Inspection,
-        plan: &Plan,
-        open: &OpenPartner,
-        inspector: &Inspector,
-        state: &SyncState,
-        limit: usize,
+        acts: Option<&Acts>,
+        mut visit: impl FnMut(&RowChange, Decision) -> Result<()>,
     ) -> Result<()> {
-        let mut partner = open()?;
-        partner.begin_reading(&BTreeSet::new())?;
-        let conflict = inspector.config.peer.as_ref().map(|peer| peer.conflict);
-        let merger = Merger::new(partner.as_mut(), plan, self.side.other(), conflict);
-        let mut merger = merger.filling(state);
+        let judge = Judge::new(self.plan, self.giver, self.conflict, self.state);
+        let mut merger = Merger::new(self.partner.as_mut(), judge, acts);
         let mut look = |changes: Vec<RowChange>| {
             for (change, decision) in changes.iter().zip(merger.preview(&changes)?) {
-                let Some(decision) = decision else { continue };
-                let (op, count) = match decision.write {
-                    Merged::Nothing => (None, &mut 0),
-                    Merged::Create(_) => (Some('c'), &mut self.creates),
-                    Merged::Update(_) => (Some('u'), &mut self.updates),
-                    Merged::Delete => (Some('d'), &mut self.deletes),
-                };
-                *count += 1;
-                let conflict = decision.conflict;
-                let conflict = conflict.map(|it| (it.columns, it.winner.unwrap_or_default()));
-                self.conflicts += u64::from(conflict.is_some());
-                if self.rows.len() < limit && (op.is_some() || conflict.is_some()) {
-                    let table = &plan.tables[change.table];
-                    self.rows.push(RowWrite {
-                        table: table.label.clone(),
-                        key: table.show_key(&change.key),
-                        op,
-                        conflict,
-                    });
-                }
+                decision.map_or(Ok(()), |decision| visit(change, decision))?;
             }
             Ok::<_, Error>(())
         };
         let mut changes = Vec::new();
-        change::each(&mut given.cycle.ordered(&given.plan)?, |change| {
+        change::each(&mut self.given.cycle.ordered(&self.given.plan)?, |change| {
             changes.push(change);
             if changes.len() == ROWS_A_LOOK {
                 look(std::mem::take(&mut changes))?;

@@ -78,6 +78,17 @@ fn a_header_that_stays_keeps_all_that_went_with_it(pair: Pair) {
     );
 }
 
+#[test]
+fn diff_shows_the_rows_that_come_back_and_deletes_none_of_them() {
+    let pair = with_details(Pair::new(Rig::postgres), "");
+    pair.source.execute("DELETE FROM contact WHERE id = 1");
+    pair.peer
+        .execute("UPDATE contact SET phone = 1 WHERE id = 1");
+    let shown = pair.source.command(&["diff"]).fails(3, &[]).stdout;
+    assert!(shown.contains("to the source: 5 created"), "{shown}");
+    assert!(!shown.contains("deleted"), "{shown}");
+}
+
 fn a_header_that_waits_keeps_its_details_waiting(pair: Pair) {
     let pair = with_details(pair, "");
     let Pair { source, peer } = &pair;

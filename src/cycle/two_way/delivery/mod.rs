@@ -1,11 +1,12 @@
 //! Writes one side's changes to the other, each merged with the row that is there.
 //!
 //! ```text
-//!  changes ──batches──▶ queue ──▶ receiver: lock and merge (merge.rs), write, note in the journal
+//!  changes ──batches──▶ queue ──▶ receiver: lock (merge.rs), decide (judge.rs), write, journal
 //! ```
 //!
 //! Invariant: a change is accepted and in the journal, or waits with all that depend on it.
 
+mod judge;
 mod merge;
 mod receiver;
 mod restamps;
@@ -20,11 +21,11 @@ use super::journal::{Journal, Note};
 use crate::checkpoint::sync::{RefusalId, SyncState, WaitingRows};
 use crate::config::{ConflictRule, Side};
 use crate::delta::cascade::{Acts, RowId};
-use crate::delta::reference::Reference;
 use crate::error::{Error, Kind, Result};
 use crate::plan::Plan;
 use crate::target::queue::{MAX_BYTES, Queue, Reason, Taken, Waiting};
 use crate::target::{Partner, RefusalKind};
+pub(crate) use judge::{Decision, Judge, is_two_way, two_way_references};
 pub(crate) use merge::Merger;
 use receiver::Receiver;
 pub(super) use restamps::Restamps;
@@ -54,12 +55,6 @@ pub(super) struct Terms<'a> {
     pub(super) spill: &'a Path,
 }
 
-impl<'a> Terms<'a> {
-    fn two_way_references(self) -> impl Iterator<Item = &'a Reference> {
-        merge::two_way_references(self.plan)
-    }
-}
-
 struct Delivery<'a> {
     terms: Terms<'a>,
     batch: Vec<RowChange>,
@@ -83,15 +78,15 @@ pub(super) struct Delivered {
 
 impl<'a> Delivery<'a> {
     fn new(partner: &'a mut dyn Partner, terms: Terms<'a>, acts: Option<&'a Acts<'a>>) -> Self {
-        let merger = Merger::new(partner, terms.plan, terms.giver, terms.conflict)
+        let judge = Judge::new(terms.plan, terms.giver, terms.conflict, terms.state)
             .overwriting(terms.overwritten.clone())
-            .filling(terms.state);
+            .heeding(terms.restamps);
         Self {
             terms,
             batch: Vec::new(),
             batch_bytes: 0,
             queue: Queue::new(MAX_WAITING, WaitingReferences::new(&terms.plan.references)),
-            receiver: Receiver::new(merger.heeding(acts, terms.restamps), terms.spill),
+            receiver: Receiver::new(Merger::new(partner, judge, acts), terms.spill),
         }
     }
 

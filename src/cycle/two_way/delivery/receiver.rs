@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::merge::{Decision, Locking, Merger};
+use super::judge::Decision;
+use super::merge::{Locking, Merger};
 use super::restamps::Restamps;
 use crate::cycle::two_way::change::RowChange;
 use crate::cycle::two_way::conflict::Conflict;
@@ -46,17 +47,20 @@ impl Writer<RowChange> for Receiver<'_> {
     }
 
     fn handle_refusal(&mut self, change: &RowChange, refusal: Refusal) -> Result<Answer> {
-        if refusal.kind != RefusalKind::Reference || !self.merger.may_stay(change) {
+        if refusal.kind != RefusalKind::Reference || !self.merger.judge.may_stay(change) {
             return Ok(Answer::Refused(refusal));
         }
         let clash = Clash {
             kind: ClashKind::Delete,
             fields: Vec::new(),
-            winner: self.merger.giver.other(),
+            winner: self.merger.judge.giver.other(),
         };
-        let contested = self.merger.contested(change, change.before.as_deref());
+        let contested = self
+            .merger
+            .judge
+            .contested(change, change.before.as_deref());
         let conflict = contested.decided(clash);
-        self.merger.to_read_again.insert(change.table);
+        self.merger.judge.to_read_again.insert(change.table);
         self.stayed.push(RowId::of(change.table, &change.key));
         self.accept(change, Some(conflict))?;
         Ok(Answer::Done)
@@ -76,13 +80,13 @@ impl<'a> Receiver<'a> {
 
     /// The journal, the rows that stay, and the tables that the receiver is to read again.
     pub(super) fn finish(self) -> (Journal, Vec<RowId>, BTreeSet<usize>) {
-        (self.journal, self.stayed, self.merger.to_read_again)
+        (self.journal, self.stayed, self.merger.judge.to_read_again)
     }
 
     pub(super) fn note_refusal(&mut self, change: &RowChange, cause: &str) -> Result<()> {
         let held = self.merger.held(&[change], Locking::None)?;
         let held = held.unwrap_or_default().pop().flatten();
-        let contested = self.merger.contested(change, held.as_deref());
+        let contested = self.merger.judge.contested(change, held.as_deref());
         let conflict = contested.refused(cause);
         self.journal.push_note(&Note::Conflict(conflict))
     }
@@ -97,10 +101,7 @@ impl<'a> Receiver<'a> {
         }
         self.note_restamps(changes, &decisions)?;
         for (change, decision) in changes.iter().zip(decisions) {
-            if change.is_delete()
-                && decision.write == Merged::Nothing
-                && decision.conflict.is_some()
-            {
+            if decision.lets_stay(change) {
                 self.stayed.push(RowId::of(change.table, &change.key));
             }
             self.accept(change, decision.conflict)?;
@@ -114,7 +115,7 @@ impl<'a> Receiver<'a> {
         let (changes, edited): (Vec<_>, Vec<_>) = edited.unzip();
         let stamps = self.merger.stamps(&changes)?;
         for ((change, users), ours) in changes.iter().zip(edited).zip(stamps) {
-            let table = &self.merger.plan.tables[change.table];
+            let table = &self.merger.judge.plan.tables[change.table];
             self.restamps
                 .note(table, &change.key, ours.unwrap_or(users), users);
         }
@@ -128,7 +129,7 @@ impl<'a> Receiver<'a> {
         cascades: Cascades,
     ) -> Result<Verdict> {
         let partner = &mut self.merger.partner;
-        let synced = &self.merger.plan.tables;
+        let synced = &self.merger.judge.plan.tables;
         let mut keys = vec![Vec::new(); changes.len()];
         let mut batches = BTreeMap::new();
         for ((change, decision), key) in changes.iter().zip(decisions).zip(&mut keys) {
@@ -170,7 +171,7 @@ impl<'a> Receiver<'a> {
 
     fn accept(&mut self, change: &RowChange, conflict: Option<Conflict>) -> Result<()> {
         if self.named_tables.insert(change.table) {
-            let table = &self.merger.plan.tables[change.table];
+            let table = &self.merger.judge.plan.tables[change.table];
             let schema = table.output.value.text.clone();
             self.journal.push_note(&Note::Table {
                 number: change.table,

@@ -5,7 +5,7 @@
 //!
 //! Invariant: no detail is deleted or cleared for a header that the receiver still has.
 
-use super::{Delivered, Delivery, Terms};
+use super::{Delivered, Delivery, Terms, two_way_references};
 use crate::cycle::two_way::change::RowChange;
 use crate::delta::Delta;
 use crate::delta::cascade::{Acts, Fate, RowId};
@@ -36,7 +36,7 @@ pub(in crate::cycle::two_way) fn deliver(
         }
         let acts = match &mut acts {
             Some(acts) => acts,
-            none => none.insert(Acts::find(delta, terms.two_way_references().collect())?),
+            none => none.insert(Acts::find(delta, two_way_references(terms.plan).collect())?),
         };
         if !spread_fates(acts, &delivered)? {
             return Ok(delivered);
