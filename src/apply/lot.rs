@@ -15,8 +15,8 @@ use crate::target::queue::{QueueItem, Reason, Waiting};
 use crate::target::{Refusal, TableMapping};
 
 /// Every commit stores all of the rows, and holds several copies of them meanwhile.
-pub(super) const MAX_ROWS: usize = 10_000;
-const MAX_BYTES: usize = 6 << 20;
+pub(super) const MAX_ROWS: usize = 5000;
+const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Lot {

@@ -233,7 +233,7 @@ fn parking_stops_at_its_limit_and_stays_within_its_memory() {
             "INSERT INTO item SELECT n, 100, repeat('x', 20000) FROM generate_series({first}, {last}) n"
         )
     };
-    let source = Rig::new(&format!("{item}; {}", heavy(1, 200))).loaded();
+    let source = Rig::new(&format!("{item}; {}", heavy(1, 130))).loaded();
     let target = Rig::new(&format!(
         "{item}; ALTER TABLE item ADD CONSTRAINT light CHECK (kg < 100)"
     ));
@@ -242,12 +242,12 @@ fn parking_stops_at_its_limit_and_stays_within_its_memory() {
         .launch_apply(&target, &once)
         .spawn()
         .finish_with_peak_mib();
-    outcome.fails(1, &["200 parked rows"]);
+    outcome.fails(1, &["130 parked rows"]);
     assert!(peak < 128, "{peak} MiB");
-    source.cycle(&heavy(201, 300));
+    source.cycle(&heavy(131, 300));
     source
         .try_apply(&target, &PARK)
-        .fails(1, &["10000 rows or 6 MiB", "light"]);
+        .fails(1, &["5000 rows or 4 MiB", "light"]);
     target.execute("ALTER TABLE item DROP CONSTRAINT light");
     source.apply(&target, &PARK);
     assert_eq!(items(&target).len(), 300);
