@@ -22,7 +22,7 @@ Examples:
   strandline verify --wait 10m         on a busy source, when a scheduler runs the cycles
   strandline verify --target postgres://reader@replica/shop    compare a replica with the topics
 
-A target remembers the --table, --schema and --soft-delete that `apply` last wrote it with.
+A target remembers the choice of tables and names that `apply` last wrote it with.
 Exit status: 0 they match; 3 they differ.";
 
 #[derive(clap::Args)]

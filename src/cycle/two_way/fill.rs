@@ -111,7 +111,7 @@ impl<'a> Fills<'a> {
             return None;
         }
         let mut image = Vec::new();
-        self.layout.write_image(&mut image, base.into_iter())?;
+        self.layout.write_image(&mut image, base)?;
         Some(StandIn { base: image, clash })
     }
 }
