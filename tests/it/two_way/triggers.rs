@@ -9,6 +9,7 @@ on_both!(
     guarded_triggers_count_each_edit_once,
     a_trigger_that_comes_later_stops_only_its_table,
     a_delete_does_to_unsynced_details_what_the_sides_own_would,
+    a_delete_waits_if_unsynced_details_lead_to_a_synced_row,
     the_stamp_of_our_own_write_is_not_the_latest_edit,
 );
 
@@ -201,6 +202,100 @@ fn a_delete_does_to_unsynced_details_what_the_sides_own_would(pair: Pair) {
     peer.execute("DELETE FROM contract");
     pair.settles_in(1);
     assert_eq!(of("memo"), ["4"]);
+}
+
+fn a_delete_waits_if_unsynced_details_lead_to_a_synced_row(pair: Pair) {
+    let Pair { source, peer } = &pair;
+    for side in [source, peer] {
+        side.execute(
+            "CREATE TABLE shipment (id int PRIMARY KEY, contact int, part_of int,
+                 FOREIGN KEY (contact) REFERENCES contact (id) ON DELETE CASCADE,
+                 FOREIGN KEY (part_of) REFERENCES shipment (id) ON DELETE CASCADE);
+             CREATE TABLE parcel (id int PRIMARY KEY, shipment int, origin int, changed timestamp(6) NULL,
+                 FOREIGN KEY (shipment) REFERENCES shipment (id) ON DELETE CASCADE,
+                 FOREIGN KEY (origin) REFERENCES shipment (id) ON DELETE SET NULL)",
+        );
+    }
+    source.configure(
+        "table = [{ name = 'contact', modified = 'changed' }, { name = 'visit', modified = 'changed' },
+                  { name = 'parcel', modified = 'changed' }]",
+    );
+    source.execute("INSERT INTO contact (id) VALUES (6), (7), (8), (9)");
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    // Only the shipment of contact 4 leads to no parcel.
+    peer.execute(
+        "INSERT INTO shipment VALUES (1, 1, NULL), (2, 2, NULL), (3, 3, NULL), (4, 4, NULL), (5, NULL, 3);
+         INSERT INTO parcel (id, shipment, origin) VALUES (1, 1, NULL), (2, NULL, 2), (3, 5, NULL)",
+    );
+    let parcels = peer.dump("parcel");
+    source.execute("DELETE FROM contact WHERE id < 5");
+    (0..2).for_each(|_| drop(source.command(&["run", "--once"])));
+    assert_eq!(peer.dump("parcel"), parcels);
+    let ids = |table| peer.column(&format!("SELECT id FROM {table} WHERE id < 6 ORDER BY id"));
+    assert_eq!(ids("contact"), ["1", "2", "3"]);
+    assert_eq!(ids("shipment"), ["1", "2", "3", "5"]);
+    let conflicts = Vec::from_iter(pair.conflicts().iter().map(ToString::to_string));
+    let names_it = |it: &&String| it.contains("not synced") && it.contains(".shipment");
+    assert_eq!(
+        conflicts.iter().filter(names_it).count(),
+        3,
+        "{conflicts:?}"
+    );
+
+    peer.execute("DELETE FROM parcel");
+    pair.settles_in(1);
+    assert_eq!([ids("contact").len(), ids("shipment").len()], [0, 0]);
+}
+
+#[test]
+fn unsynced_details_lead_to_no_synced_row_while_triggers_are_off() {
+    let pair = Pair::new(Rig::postgres);
+    add_business(&pair);
+    a_delete_waits_if_unsynced_details_lead_to_a_synced_row(pair);
+}
+
+/// A contact and a visit refer to each other, and the visit's trigger has no guard.
+fn ring_waits_for_a_guard(enable: &str, body: &str, expected: &str) {
+    let pair = Pair::new(Rig::postgres);
+    let Pair { source, peer } = &pair;
+    for side in [source, peer] {
+        side.execute("ALTER TABLE contact ADD search int, ADD FOREIGN KEY (note) REFERENCES visit");
+    }
+    pair.set_tables("exclude = ['search']", "every = '0s'");
+    peer.execute("CREATE TABLE audit (id int)");
+    let log = "INSERT INTO audit VALUES (NEW.id)";
+    add_trigger(peer, "log", "AFTER INSERT ON visit", log);
+    add_trigger(peer, "own", "BEFORE INSERT ON contact", body);
+    peer.execute(&format!("ALTER TABLE contact {enable} TRIGGER own"));
+    source.run_once();
+    source.execute(
+        "INSERT INTO contact (id) VALUES (1); INSERT INTO visit VALUES (7, 1, NULL);
+         UPDATE contact SET note = 7",
+    );
+    source.command(&["run", "--once"]);
+    assert_eq!(peer.value("SELECT count(*) FROM contact"), "0");
+    let cause = last_cause(&pair);
+    assert!(cause.contains("the peer refuses it"), "{cause}");
+
+    peer.execute(
+        "DROP TRIGGER log ON visit; CREATE TRIGGER log AFTER INSERT ON visit FOR EACH ROW
+         WHEN (current_setting('strandline.two_way', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION log()",
+    );
+    pair.settles_in(1);
+    let row = "SELECT concat_ws(' ', note, search) FROM contact";
+    assert_eq!(peer.value(row), expected);
+    assert_eq!(peer.value("SELECT count(*) FROM audit"), "0");
+}
+
+#[test]
+fn a_ring_does_not_turn_off_a_trigger_that_fills_a_column() {
+    ring_waits_for_a_guard("ENABLE", "SET NEW.search = NEW.id", "7 1");
+}
+
+#[test]
+fn a_ring_does_not_turn_on_a_trigger_for_replicas() {
+    ring_waits_for_a_guard("ENABLE REPLICA", "INSERT INTO audit VALUES (NEW.id)", "7");
 }
 
 #[test]

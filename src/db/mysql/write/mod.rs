@@ -1,5 +1,6 @@
 //! MySQL or MariaDB as a target: transactions, named locks, and the switch for foreign keys.
 
+mod chains;
 mod key_generators;
 mod partner;
 mod references;
@@ -26,6 +27,7 @@ use crate::db::write::{
 };
 use crate::error::{Error, Kind, Result};
 use crate::target::{Refusal, RefusalKind, Settings, WriteResult, verdict};
+use chains::Chains;
 use references::{PossibleOrphans, References};
 use schema::MySqlSchema;
 
@@ -246,7 +248,16 @@ impl RowServer for MySqlWriter {
         if self.settings.as_replica {
             return Ok(Vec::new());
         }
-        self.transaction.references.referrers(&self.session, header)
+        let (references, session) = (&mut self.transaction.references, &self.session);
+        let mut referrers = references.referrers(session, header)?;
+        referrers.extend(
+            Chains {
+                references,
+                session,
+            }
+            .referrers(header)?,
+        );
+        Ok(referrers)
     }
 
     fn write_unchecked(&mut self, changes: &[TableSteps<MyType>], checks: Checks) -> WriteResult {

@@ -7,13 +7,13 @@ use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::Connection;
 use crate::db::rowwise::decoder::RowDecoder;
-use crate::db::rowwise::write::{RowServer, TableSteps, Values, finding, referred_rows, would_act};
+use crate::db::rowwise::write::{Referrer, TableSteps, Values, finding, referred_rows};
 use crate::db::write::{Matched, OwnTable, TargetServer, TwoWayServer, WHOLE_ROWS, Write};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source;
 use crate::target::partner::{KeyGenerator, Recount, UnguardedTrigger};
-use crate::target::{WriteError, verdict};
+use crate::target::{WriteResult, verdict};
 
 /// The protocol's limit for a value.
 const ANY_SIZE: usize = 1 << 30;
@@ -68,27 +68,15 @@ impl TwoWayServer for MySqlWriter {
         self.transaction.references.synced = Some(names.collect());
     }
 
-    fn would_cascade(&mut self, (table, deletes): &Write<MyType>) -> Result<bool> {
-        let change =
-            TableSteps::new(table, deletes.at).plan(self, deletes.op, &deletes.rows, false);
-        let acts = change.and_then(|change| would_act(self, &[change]));
+    fn would_cascade(&mut self, deletes: &Write<MyType>) -> Result<bool> {
+        let acts = self.are_referred_to(deletes, |key| key.acts_on_delete);
         // A row whose key cannot be looked up is not there.
         Ok(verdict(acts)?.unwrap_or(false))
     }
 
-    fn have_synced_details(&mut self, (table, deletes): &Write<MyType>) -> Result<bool> {
-        let failed = |error: WriteError| error.into_error(&table.name);
-        let change =
-            TableSteps::new(table, deletes.at).plan(self, deletes.op, &deletes.rows, false);
-        let steps = change.map_err(failed)?.steps;
-        for key in self.referrers(&table.name)? {
-            for rows in referred_rows(table, &key, steps.iter()).map_err(failed)? {
-                if self.holds(&format!("EXISTS (SELECT 1 FROM {rows})"))? {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
+    fn have_synced_details(&mut self, deletes: &Write<MyType>) -> Result<bool> {
+        let found = self.are_referred_to(deletes, |_| true);
+        found.map_err(|error| error.into_error(&deletes.0.name))
     }
 
     fn unguarded_triggers(&mut self, table: &Table) -> Result<Vec<UnguardedTrigger>> {
@@ -143,6 +131,28 @@ impl TwoWayServer for MySqlWriter {
             [mysql_async::Value::Bytes(bytes)] => visit(bytes),
             _ => Err(self.session.unexpected()),
         })?)
+    }
+}
+
+impl MySqlWriter {
+    /// Whether a row of a synced table refers to one of these, by a foreign key that `counts`.
+    fn are_referred_to(
+        &mut self,
+        (table, deletes): &Write<MyType>,
+        counts: fn(&Referrer) -> bool,
+    ) -> WriteResult<bool> {
+        let change =
+            TableSteps::new(table, deletes.at).plan(self, deletes.op, &deletes.rows, false)?;
+        let references = &mut self.transaction.references;
+        let keys = references.referrers(&self.session, &table.name)?;
+        for key in keys.into_iter().filter(counts) {
+            for rows in referred_rows(table, &key, change.steps.iter())? {
+                if self.holds(&format!("EXISTS (SELECT 1 FROM {rows})"))? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 }
 

@@ -53,7 +53,7 @@ impl References {
         Ok(self.keys.get_or_insert_default())
     }
 
-    fn is_synced(&self, table: &TableName) -> bool {
+    pub(super) fn is_synced(&self, table: &TableName) -> bool {
         self.synced.as_ref().is_none_or(|it| it.contains(table))
     }
 
@@ -68,19 +68,26 @@ impl References {
         Ok(())
     }
 
-    /// A table that is not synced is left to the server's actions.
+    pub(super) fn keys_to(&mut self, session: &Session, to: &TableName) -> Result<Vec<SharedKey>> {
+        let keys = self.keys(session)?.iter().filter(|key| key.header == *to);
+        Ok(keys.cloned().collect())
+    }
+
+    pub(super) fn actions(&mut self, session: &Session, key: &ForeignKey) -> Result<Actions> {
+        let definition = match self.definitions.entry(key.detail.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(foreign_keys::definition(session, &key.detail)?),
+        };
+        Ok(key.actions(definition))
+    }
+
+    /// The foreign keys of synced tables.
     pub(super) fn referrers(&mut self, session: &Session, to: &TableName) -> Result<Vec<Referrer>> {
         let mut referrers = Vec::new();
-        let keys = self.keys(session)?.iter().filter(|key| key.header == *to);
-        for key in Vec::from_iter(keys.cloned()) {
-            if !self.is_synced(&key.detail) {
-                continue;
+        for key in self.keys_to(session, to)? {
+            if self.is_synced(&key.detail) {
+                referrers.push(referrer(&key, self.actions(session, &key)?));
             }
-            let definition = match self.definitions.entry(key.detail.clone()) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(foreign_keys::definition(session, &key.detail)?),
-            };
-            referrers.push(referrer(&key, key.actions(definition)));
         }
         Ok(referrers)
     }
@@ -167,7 +174,7 @@ impl PossibleOrphans {
     }
 }
 
-fn referrer(key: &ForeignKey, actions: Actions) -> Referrer {
+pub(super) fn referrer(key: &ForeignKey, actions: Actions) -> Referrer {
     Referrer {
         detail: qualified(&key.detail),
         from: key.from.clone(),

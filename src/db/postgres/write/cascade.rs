@@ -4,8 +4,9 @@
 //! event is still to come; [`super::side_effects`] holds it to that. It may never delete a detail,
 //! move it to an unequal key, or touch rows that we cannot see. Details that the same statement
 //! writes are out of the way when the action runs. In two-way sync, a table that is not synced is
-//! left to its foreign keys.
+//! left to its foreign keys, unless their actions would go on to a synced row.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use postgres_protocol::escape::escape_identifier as identifier;
@@ -14,11 +15,15 @@ use super::relation::{Action, ColumnPair, ForeignKey, TargetRelation, refers};
 use super::session::make_deferrable;
 use super::statements::WriteStatements;
 use super::table::PgColumn;
-use crate::config::ident;
+use crate::config::{TableName, ident};
 use crate::db::postgres::sql::list;
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::target::{Refusal, RefusalKind};
+
+/// How far rows are followed through tables that are not synced, since those may form a ring. A row
+/// beyond that is taken to lead to a synced one.
+const LONGEST_CHAIN: usize = 4;
 
 /// A foreign key, with the table that has it.
 #[derive(Clone)]
@@ -26,6 +31,8 @@ pub(super) struct DetailKey {
     pub(super) key: Rc<ForeignKey>,
     pub(super) detail: Rc<TargetRelation>,
     pub(super) is_synced: bool,
+    /// The first table on the way here that is not synced.
+    pub(super) through: Option<TableName>,
 }
 
 /// The rows at the end of one chain of foreign keys.
@@ -164,7 +171,7 @@ struct CascadeSearch<'a> {
     all: &'a [WriteStatements],
     describe: Describe<'a>,
     /// The foreign keys of the chain so far.
-    path: Vec<Rc<ForeignKey>>,
+    path: Vec<DetailKey>,
     found: Vec<Cascade>,
 }
 
@@ -176,10 +183,12 @@ impl CascadeSearch<'_> {
         headers: Headers,
         changes_detail: &str,
     ) -> Result<()> {
-        let link = (self.describe)(key)?;
-        if !link.is_synced {
+        let mut link = (self.describe)(key)?;
+        if !self.leads_to_synced(&link)? {
             return Ok(());
         }
+        let unsynced = self.path.iter().find(|it| !it.is_synced);
+        link.through = unsynced.map(|it| it.detail.name());
         if !link.is_visible() {
             let query = format!(
                 "SELECT '', '{{}}'::text[], '' FROM {} WHERE {}",
@@ -200,45 +209,71 @@ impl CascadeSearch<'_> {
                 condition += &format!(" AND NOT {}", write.is_incoming(&alias));
             }
         }
-        let is_ring = self.path.iter().any(|it| it.id() == key.id());
+        let details = Headers {
+            alias: &alias,
+            from,
+            condition,
+        };
+        if !link.is_synced && self.path.len() < LONGEST_CHAIN {
+            return self.follow_on(&link, effect, details);
+        }
+        let is_ring = self.path.iter().any(|it| it.key.id() == key.id());
         let can_be_found = match effect {
             Effect::Deletes => false,
             Effect::Sets => link.keeps_identity(),
             Effect::SetsEqual => !link.detail.identity().is_empty(),
         };
-        let is_tolerable = can_be_found && !is_ring;
+        let is_tolerable = can_be_found && !is_ring && link.is_synced && link.through.is_none();
         let mut columns = link.describe_row(&alias);
         if is_tolerable {
             columns += &format!(", {}", link.identity_class(&alias));
         }
+        let (from, condition) = (&details.from, &details.condition);
         let query = format!("SELECT {columns} FROM {from} WHERE {condition}");
         self.found.push(Cascade {
             link: link.clone(),
             is_tolerable,
             query,
         });
-        if !is_tolerable {
-            return Ok(());
+        if is_tolerable {
+            self.follow_on(&link, effect, details)?;
         }
+        Ok(())
+    }
 
-        self.path.push(key.clone());
-        let details = Headers {
-            alias: &alias,
-            from,
-            condition,
-        };
+    /// Follows the actions that fire in turn, as the link has this effect on its `details`.
+    fn follow_on(&mut self, link: &DetailKey, effect: Effect, details: Headers) -> Result<()> {
+        self.path.push(link.clone());
         for next in &link.detail.actions {
-            if next.on_update != Action::None && next.pairs.iter().any(|it| link.sets(&it.to)) {
-                let effect = if next.on_update == Action::AsDelete {
-                    Effect::Deletes
-                } else {
-                    Effect::Sets
-                };
-                self.follow(next, effect, details.clone(), "true")?;
-            }
+            let is_set = next.pairs.iter().any(|it| link.sets(&it.to));
+            let effect = match (effect, next.on_delete, next.on_update) {
+                (Effect::Deletes, Action::None, _) => continue,
+                (Effect::Deletes, Action::Cascade, _) => Effect::Deletes,
+                (Effect::Deletes, ..) => Effect::Sets,
+                (.., on_update) if on_update == Action::None || !is_set => continue,
+                (.., Action::AsDelete) => Effect::Deletes,
+                _ => Effect::Sets,
+            };
+            self.follow(next, effect, details.clone(), "true")?;
         }
         self.path.pop();
         Ok(())
+    }
+
+    /// Whether the link's table is synced, or any chain of actions leads from it to one that is.
+    fn leads_to_synced(&self, link: &DetailKey) -> Result<bool> {
+        let mut visited = BTreeSet::new();
+        let mut ahead = vec![link.clone()];
+        while let Some(link) = ahead.pop() {
+            if link.is_synced {
+                return Ok(true);
+            } else if visited.insert(link.detail.oid) {
+                for next in &link.detail.actions {
+                    ahead.push((self.describe)(next)?);
+                }
+            }
+        }
+        Ok(false)
     }
 }
 
@@ -310,7 +345,7 @@ impl DetailKey {
         let table = self.detail.name();
         let key = ident(&self.key.name);
         let columns = list(self.columns().map(|column| ident(column)));
-        let cause = if self.is_visible() {
+        let mut cause = if self.is_visible() {
             format!(
                 "the action of the foreign key {key} would change or delete the row {row} \
                  of {table} (column {columns}), and the cycle has no such event"
@@ -321,6 +356,9 @@ impl DetailKey {
                  (column {columns}) that the role may not see, for lack of SELECT or BYPASSRLS"
             )
         };
+        if let Some(through) = &self.through {
+            cause += &format!("; the action gets there through {through}");
+        }
         let remedy = make_deferrable(&self.key.name, &table, RefusalKind::Reference);
         let refusal = Refusal::because(cause).with_remedy(remedy);
         refusal.of_kind(RefusalKind::Reference)

@@ -138,6 +138,7 @@ impl TargetServer for PostgresWriter {
         self.batches = Batches::default();
         self.session.catalog.take();
         self.session.silenced.clear();
+        self.session.never_silenced.clear();
         let session = &self.session;
         match purpose {
             Purpose::Read => _ = session.script(BEGIN_READING)?,

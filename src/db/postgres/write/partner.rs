@@ -139,6 +139,8 @@ impl TwoWayServer for PostgresWriter {
         if let Some(references) = precautions.references {
             let silenced = &mut self.session.silenced;
             silenced.insert(table.name.clone(), references.into());
+        } else if precautions.needs_ordinary_role {
+            self.session.never_silenced.insert(table.name.clone());
         }
         Ok(precautions.unguarded)
     }

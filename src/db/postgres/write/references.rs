@@ -4,6 +4,9 @@
 //! new header is locked as the server would lock it. Only details that are not synced are deleted
 //! or reset; the others have changes of their own.
 
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
 use postgres_protocol::escape::escape_identifier as identifier;
 use serde::Deserialize;
 use tokio_postgres::types::Type;
@@ -13,6 +16,7 @@ use super::changed::ChangedColumns;
 use super::relation::{ColumnPair, Oid, refers};
 use super::session::WriteSession;
 use super::statements::WriteStatements;
+use super::triggers::VARIABLE;
 use crate::config::TableName;
 use crate::db::postgres::names::Quoted;
 use crate::db::postgres::sql::list;
@@ -69,7 +73,7 @@ pub(super) fn without_triggers<T>(
     let session = joint.session;
     let mut references = Vec::new();
     for write in joint.writes {
-        references.push(enforceable(session, &write.table.name)?);
+        references.push(enforceable(joint, &write.table.name)?);
     }
     let mut leaving = Vec::new();
     let mut arriving = Vec::new();
@@ -110,19 +114,32 @@ pub(super) fn without_triggers<T>(
 }
 
 /// A table whose own triggers need not be off may share a statement with one whose triggers must.
-fn enforceable(session: &WriteSession, table: &TableName) -> WriteResult<std::rc::Rc<References>> {
+fn enforceable(joint: &JointWrite, table: &TableName) -> WriteResult<Rc<References>> {
+    let session = joint.session;
     if let Some(references) = session.silenced.get(table) {
         return Ok(references.clone());
     }
-    let references = References::read(session, table)?;
-    if references.are_enforceable {
-        return Ok(references.into());
-    }
-    Err(Refusal::because(format!(
-        "it goes only with rows of {table}, whose constraints cannot be checked while triggers \
-         are off; give the triggers their guards"
-    ))
-    .into())
+    let obstacle = if session.never_silenced.contains(table) {
+        "triggers would not fire as they must"
+    } else {
+        let references = References::read(session, table)?;
+        if references.are_enforceable {
+            return Ok(references.into());
+        }
+        "constraints cannot be checked"
+    };
+    let names = joint.writes.iter().map(|write| &write.table.name);
+    let silenced = names.filter(|name| session.silenced.contains_key(name));
+    let silenced = list(BTreeSet::from_iter(silenced.map(TableName::to_string)));
+    let refusal = Refusal::because(format!(
+        "it goes only in one statement with rows of {table}, whose {obstacle} while the triggers \
+         of {silenced} are off"
+    ));
+    let remedy = format!(
+        "give the triggers of {silenced} the guard \
+         WHEN (current_setting('{VARIABLE}', true) IS DISTINCT FROM 'on')"
+    );
+    Err(refusal.with_remedy(remedy).into())
 }
 
 impl Reference {

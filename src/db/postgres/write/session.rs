@@ -33,6 +33,8 @@ pub(super) struct WriteSession {
     pub(super) synced: Option<BTreeSet<Oid>>,
     /// The tables that this transaction writes with the triggers off.
     pub(super) silenced: HashMap<TableName, Rc<References>>,
+    /// The tables with a trigger that the replica role would wrongly turn off, or on.
+    pub(super) never_silenced: BTreeSet<TableName>,
     /// The subjects of the warnings so far.
     warned_of: RefCell<BTreeSet<String>>,
 }
@@ -53,6 +55,7 @@ impl WriteSession {
             history,
             synced: None,
             silenced: HashMap::new(),
+            never_silenced: BTreeSet::new(),
             warned_of: RefCell::default(),
         }
     }
@@ -65,6 +68,7 @@ impl WriteSession {
             key,
             detail,
             is_synced,
+            through: None,
         })
     }
 

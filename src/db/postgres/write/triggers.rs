@@ -44,6 +44,8 @@ enum Enabled {
 pub(super) struct Precautions {
     /// The keys to enforce, if the triggers are to be turned off.
     pub(super) references: Option<References>,
+    /// The replica role would turn off a trigger that must run, or turn on one that must not.
+    pub(super) needs_ordinary_role: bool,
     pub(super) unguarded: Vec<UnguardedTrigger>,
 }
 
@@ -63,8 +65,10 @@ pub(super) fn precautions(session: &WriteSession, table: &Table) -> Result<Preca
         None => Enabled::OnReplicas,
     };
     let firing = triggers.iter().filter(|it| it.enabled != silent);
+    let would_wake = triggers.iter().any(|it| it.enabled == Enabled::OnReplicas);
     Ok(Precautions {
         references,
+        needs_ordinary_role: must_stay_on || would_wake,
         unguarded: firing.map(Trigger::with_guard).collect(),
     })
 }
