@@ -86,9 +86,11 @@ pub(crate) trait Target {
     /// Commits, and stores the position in the same transaction, if one is given.
     fn commit(&mut self, position: Option<&StoredPosition>) -> Result<Verdict>;
     /// Creates the table, or adds the columns that it lacks. If the mapping is the table's latest,
-    /// the columns that `apply` created also take the mapping's types, and go if it lacks them.
-    /// Every write does all that too, but drops no column.
-    fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()>;
+    /// the columns that `apply` created also take the mapping's types. Every write does all that
+    /// too. Says whether [`Self::drop_surplus`] has anything to drop.
+    fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<bool>;
+    /// Drops the columns that `apply` created and that the table's latest mapping lacks.
+    fn drop_surplus(&mut self, mapping: &TableMapping) -> Result<()>;
     fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool>;
     /// Adds rows by the fastest way. `false` if that way does not serve; [`Self::write`] then takes
     /// them or says why not. `are_new` if the table is known not to have their keys.

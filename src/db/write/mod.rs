@@ -141,6 +141,20 @@ impl<D: Executor> SqlTarget<D> {
         defined.map_err(|error| error.about(&mapping.table))
     }
 
+    /// Defines the table by its latest mapping. Gives it apart from the columns that it must lose.
+    fn without_surplus(
+        &mut self,
+        mapping: &TableMapping,
+    ) -> Result<(TargetTable<D::Type>, Vec<String>)> {
+        let mut table = TargetTable::new(self.define(mapping, true)?, mapping, self.history)?;
+        let (positions, ours) = (D::POSITIONS.name, &self.connector);
+        let others =
+            format!("SELECT 1 FROM {positions} WHERE connector <> {ours} AND history = '0'");
+        let is_shared = || self.server.holds(&format!("EXISTS ({others})"));
+        let surplus = take_surplus(&self.server.schema(), &mut table, is_shared)?;
+        Ok((table, surplus))
+    }
+
     fn keep(&mut self, stored: StoredTable<D::Type>, mapping: &TableMapping) -> Result<()> {
         let mut table = TargetTable::new(stored, mapping, self.history)?;
         self.server.schema().complete(&mut table, &self.published)?;
@@ -207,17 +221,20 @@ impl<D: Executor> Target for SqlTarget<D> {
         verdict(self.server.commit())
     }
 
-    fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<()> {
-        let stored = self.define(mapping, is_latest)?;
+    fn provide(&mut self, mapping: &TableMapping, is_latest: bool) -> Result<bool> {
         if !is_latest {
-            return Ok(());
+            return self.define(mapping, false).map(|_| false);
         }
-        let table = TargetTable::new(stored, mapping, self.history)?;
-        let (positions, ours) = (D::POSITIONS.name, &self.connector);
-        let others =
-            format!("SELECT 1 FROM {positions} WHERE connector <> {ours} AND history = '0'");
-        let is_shared = || self.server.holds(&format!("EXISTS ({others})"));
-        drop_unfilled(&self.server.schema(), table, is_shared)
+        let (table, surplus) = self.without_surplus(mapping)?;
+        if let Some(note) = table.unfilled_note() {
+            tracing::warn!("{note}");
+        }
+        Ok(!surplus.is_empty())
+    }
+
+    fn drop_surplus(&mut self, mapping: &TableMapping) -> Result<()> {
+        let (table, surplus) = self.without_surplus(mapping)?;
+        drop_surplus(&self.server.schema(), &table.name, &surplus)
     }
 
     fn is_empty(&mut self, mapping: &TableMapping) -> Result<bool> {

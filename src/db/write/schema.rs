@@ -44,6 +44,8 @@ pub(crate) trait TargetSchema {
     type Type: TargetType;
     const INSTANT: &'static str;
     const BOOLEAN: &'static str;
+    /// Whether it implements [`Self::drop_columns`].
+    const DROPS_COLUMNS: bool = false;
 
     /// The database's schema that takes the mapping's table.
     fn place(&self, mapping: &TableMapping, published: &TableNames) -> Result<String>;
@@ -72,9 +74,8 @@ pub(crate) trait TargetSchema {
     /// `body` has the columns and the primary key.
     fn create(&self, wanted: &WantedTable, body: &str, columns: &[WantedColumn]) -> Result<()>;
     fn alter(&self, wanted: &WantedTable, alteration: &Alteration<Self::Type>) -> Result<()>;
-    /// Says whether it dropped them.
-    fn drop_columns(&self, _table: &TableName, _columns: &[&str]) -> Result<bool> {
-        Ok(false)
+    fn drop_columns(&self, _table: &TableName, _columns: &[&str]) -> Result<()> {
+        Ok(())
     }
     /// Gives a table that we created its mapping's key, if it can. Says whether it altered it.
     fn follow_key(&self, _: &TargetTable<Self::Type>, _at: Stamp) -> Result<bool> {
@@ -252,37 +253,40 @@ impl WantedTable<'_> {
     }
 }
 
-/// Drops the columns that we created and that the table's latest mapping lacks, and warns of those
-/// that stay. `is_shared` says whether another connector writes the database, and so may fill them.
-pub(super) fn drop_unfilled<S: TargetSchema>(
-    schema: &S,
-    mut table: TargetTable<S::Type>,
+/// Takes out of the table's unfilled columns those that are ours to drop, and names them.
+/// `is_shared` says whether another connector writes the database, and so may fill them.
+pub(super) fn take_surplus<S: TargetSchema>(
+    _: &S,
+    table: &mut TargetTable<S::Type>,
     is_shared: impl FnOnce() -> Result<bool>,
-) -> Result<()> {
+) -> Result<Vec<String>> {
     // A history keeps its past. A required column is of an old key that could not be changed.
-    let history = table.history;
-    let goes = |it: &StoredColumn<S::Type>| it.is_ours() && !it.is_required && !history;
-    let going = table.unfilled.iter().filter(|column| goes(column));
-    let names = Vec::from_iter(going.map(|column| column.name.as_str()));
-    if !names.is_empty() && !is_shared()? {
-        let shown = Vec::from_iter(names.iter().map(|name| ident(name))).join(", ");
-        let about = format!(
-            "{} must lose {shown}, which the source no longer publishes \
-             (to keep a column, remove its comment)",
-            table.name
-        );
-        let dropped = schema.drop_columns(&table.name, &names);
-        if dropped.map_err(|error| error.about(about))? {
-            tracing::info!(
-                "dropped {shown} of {}, which the source no longer publishes",
-                table.name
-            );
-            table.unfilled.retain(|column| !goes(column));
-        }
+    let may_drop = S::DROPS_COLUMNS && !table.history;
+    let goes = |it: &StoredColumn<S::Type>| may_drop && it.is_ours() && !it.is_required;
+    if !table.unfilled.iter().any(goes) || is_shared()? {
+        return Ok(Vec::new());
     }
-    if let Some(note) = table.unfilled_note() {
-        tracing::warn!("{note}");
+    let surplus = table.unfilled.extract_if(.., |column| goes(column));
+    Ok(surplus.map(|column| column.name).collect())
+}
+
+pub(super) fn drop_surplus(
+    schema: &impl TargetSchema,
+    table: &TableName,
+    surplus: &[String],
+) -> Result<()> {
+    if surplus.is_empty() {
+        return Ok(());
     }
+    let names = Vec::from_iter(surplus.iter().map(String::as_str));
+    let shown = Vec::from_iter(names.iter().map(|name| ident(name))).join(", ");
+    schema.drop_columns(table, &names).map_err(|error| {
+        error.about(format!(
+            "{table} must lose {shown}, which the source no longer publishes \
+             (to keep a column, remove its comment)"
+        ))
+    })?;
+    tracing::info!("dropped {shown} of {table}, which the source no longer publishes");
     Ok(())
 }
 

@@ -298,7 +298,8 @@ impl Target for Writer {
 
     unasked! {
         begin(&BTreeSet<TableName>) -> Option<StoredPosition>;
-        provide(&TableMapping, bool) -> ();
+        provide(&TableMapping, bool) -> bool;
+        drop_surplus(&TableMapping) -> ();
         is_empty(&TableMapping) -> bool;
         bulk_insert(&Batch, bool) -> bool;
         load(&[&dyn Contents], bool, Stamp) -> ();

@@ -32,6 +32,7 @@ impl TargetSchema for MySqlSchema<'_> {
     type Type = MyType;
     const INSTANT: &'static str = "datetime(6)";
     const BOOLEAN: &'static str = "boolean";
+    const DROPS_COLUMNS: bool = true;
 
     /// Tables go to the database that the URL names, unless `--schema` names another.
     fn place(&self, mapping: &TableMapping, published: &TableNames) -> Result<String> {
@@ -184,13 +185,13 @@ impl TargetSchema for MySqlSchema<'_> {
         self.resume_transaction()
     }
 
-    fn drop_columns(&self, table: &TableName, columns: &[&str]) -> Result<bool> {
+    fn drop_columns(&self, table: &TableName, columns: &[&str]) -> Result<()> {
         let drop = |name: &&str| format!("DROP COLUMN {}", identifier(name));
         let drops = list(columns.iter().map(drop));
         let session = self.leave_transaction()?;
         session.run(&format!("ALTER TABLE {} {drops}", qualified(table)))?;
         self.resume_transaction()?;
-        Ok(true)
+        Ok(())
     }
 }
 

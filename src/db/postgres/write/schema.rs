@@ -35,6 +35,7 @@ impl TargetSchema for &WriteSession {
     type Type = TargetAttribute;
     const INSTANT: &'static str = "timestamptz";
     const BOOLEAN: &'static str = "boolean";
+    const DROPS_COLUMNS: bool = true;
 
     fn place(&self, mapping: &TableMapping, _: &TableNames) -> Result<String> {
         Ok(mapping.table.schema.clone())
@@ -183,11 +184,11 @@ impl TargetSchema for &WriteSession {
         self.script(&script).map(drop)
     }
 
-    fn drop_columns(&self, table: &TableName, columns: &[&str]) -> Result<bool> {
+    fn drop_columns(&self, table: &TableName, columns: &[&str]) -> Result<()> {
         let drop = |name: &&str| format!("DROP COLUMN {}", identifier(name));
         let drops = list(columns.iter().map(drop));
         self.script(&format!("ALTER TABLE {} {drops}", table.sql()))?;
-        Ok(true)
+        Ok(())
     }
 
     fn follow_key(&self, table: &PgTable, at: Stamp) -> Result<bool> {
