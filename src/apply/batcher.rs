@@ -38,6 +38,8 @@ pub(super) struct Batcher {
     lot: Lot,
     /// The mapping of the last event.
     mapping: Option<Rc<TableMapping>>,
+    /// The time of the last event's cycle.
+    at: Option<Stamp>,
 }
 
 impl Batcher {
@@ -53,6 +55,7 @@ impl Batcher {
             hopeless: Hopeless::new(),
             lot,
             mapping: None,
+            at: None,
         }
     }
 
@@ -97,6 +100,7 @@ impl Batcher {
         at: Stamp,
     ) -> Result<()> {
         self.follow(mapping);
+        self.at = Some(at);
         let mutation = |op, image| Mutation::new(event, op, image, mapping, at);
         let body = &event.body;
         if let Some(old) = body.replaces {
@@ -126,8 +130,19 @@ impl Batcher {
         Ok(())
     }
 
+    /// A row of an earlier cycle would have the sink alter its table back to the old columns.
+    fn bring_waiting_up_to_date(&mut self) {
+        for mut waiting in self.queue.take_waiting() {
+            if self.at.is_some_and(|at| waiting.item.at < at) {
+                waiting.item = self.lot.up_to_date(waiting.item);
+            }
+            self.queue.hold(waiting);
+        }
+    }
+
     /// Writes all that can be written of what waits.
     fn settle(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.bring_waiting_up_to_date();
         let policy = self.policy;
         let writer = &mut SinkWriter {
             sink,

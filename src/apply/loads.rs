@@ -1,8 +1,10 @@
 //! Gives tables their whole contents, where their events do not serve. Each load commits alone.
 
 use super::feed::{Folded, IsWanted};
+use super::position::Position;
 use super::published::table_names;
 use super::subscriber::{CountsByTable, Subscriber};
+use crate::config::ident;
 use crate::error::{Result, some_of};
 use crate::observe::Phase;
 use crate::target::Contents;
@@ -20,11 +22,41 @@ impl Subscriber<'_> {
         let prunes = self.position.lsn > 0 || self.options.reload;
         self.load(&folded, prunes)?;
         self.position = folded.position.clone();
-        self.position.left_out = folded.left_out.take();
+        self.position.note_all_loaded(folded.left_out.take());
         self.position.note_loaded(&folded.position.unloaded);
         self.commit(1, folded.rows()?)?;
         self.options.reload = false;
         Ok(())
+    }
+
+    /// Why only a reload can give the columns the names that `next` has for them.
+    pub(super) fn obstacle_to_renaming(&mut self, next: &Position) -> Result<Option<String>> {
+        if next.left_out == self.position.left_out {
+            return Ok(None);
+        }
+        for place in self.feed.followed(next)? {
+            let (table, old) = (&self.feed.mappings[place], &self.position.choice);
+            let renamed = next.choice.columns_named_otherwise(old, &table.source);
+            let fields = &self.feed.mappings.published(place).fields;
+            let mut identifying = fields
+                .iter()
+                .filter(|it| !it.nullable || table.is_keyless());
+            // A load finds its rows by these columns, so it cannot fill them.
+            if let Some(field) = identifying.find(|it| renamed.contains(&it.column)) {
+                return Ok(Some(format!(
+                    "--rename gives another name to column {} of {}, by which its rows are found; \
+                     rename that column of {} likewise, and give --reload",
+                    ident(&field.column),
+                    table.source,
+                    table.table
+                )));
+            }
+        }
+        Ok((!next.parked.is_empty()).then(|| {
+            "--rename gives a column another name, which cannot be loaded while rows are parked; \
+             go on with the earlier options until `strandline parked` lists none, or give --reload"
+                .to_owned()
+        }))
     }
 
     pub(super) fn load_returned_columns(&mut self) -> Result<()> {
@@ -39,11 +71,11 @@ impl Subscriber<'_> {
             return Ok(());
         }
         tracing::info!(
-            "{column} is published again, or renamed; loading its values from the topics"
+            "{column} may have been published before; loading its values from the topics"
         );
         let position = self.position.clone();
         let folded = self.load_in_place(&|table| position.follows(table), false)?;
-        self.position.left_out = folded.left_out.take();
+        self.position.note_all_loaded(folded.left_out.take());
         self.commit(0, CountsByTable::new())
     }
 

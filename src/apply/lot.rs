@@ -82,6 +82,11 @@ impl Lot {
         rows.map(|row| up_to_date(&self.latest, row.item)).collect()
     }
 
+    /// The mutation in its table's latest columns.
+    pub(super) fn up_to_date(&self, mutation: Mutation) -> Mutation {
+        up_to_date(&self.latest, mutation)
+    }
+
     pub(super) fn is_overfull(&self) -> bool {
         // A mutation's own size stands in for the names of the stored fields.
         let size = |row: &Waiting<Mutation>| {

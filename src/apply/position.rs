@@ -11,6 +11,7 @@ use crate::config::TableName;
 use crate::kafka::log::{Span, TopicInfo};
 use crate::replay::Ends;
 use crate::source::Stamp;
+use crate::target::TableMapping;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Position {
@@ -28,6 +29,10 @@ pub(crate) struct Position {
     /// any for a column that `--rename` has given another name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) left_out: ColumnsByTable,
+    /// The sink's columns that stayed when it dropped others of a table. Any further column may be
+    /// one of those, whose values no event brings either.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) kept: BTreeMap<TableName, BTreeSet<String>>,
     #[serde(default, skip_serializing_if = "Choice::is_default")]
     pub(super) choice: Choice,
     /// Tables that `--table` added late. Their events are skipped until they have been loaded.
@@ -113,8 +118,28 @@ impl Position {
     pub(super) fn note_loaded(&mut self, tables: &BTreeSet<TableName>) {
         for table in tables {
             self.unloaded.remove(table);
+            self.kept.remove(table);
             self.abandoned.remove(&self.choice.destination(table));
         }
+    }
+
+    /// Every followed table has been loaded, without these columns of its topic.
+    pub(super) fn note_all_loaded(&mut self, left_out: ColumnsByTable) {
+        self.left_out = left_out;
+        self.kept.clear();
+    }
+
+    /// The sink is about to drop the columns that the mapping lacks.
+    pub(super) fn note_drop(&mut self, table: &TableMapping) {
+        let columns = table.row.fields.iter().map(|field| field.column.clone());
+        self.kept.insert(table.source.clone(), columns.collect());
+    }
+
+    /// A column of the mapping that the sink may have dropped.
+    pub(super) fn maybe_dropped<'a>(&self, table: &'a TableMapping) -> Option<&'a String> {
+        let kept = self.kept.get(&table.source)?;
+        let mut columns = table.row.fields.iter().map(|field| &field.column);
+        columns.find(|column| !kept.contains(*column))
     }
 
     pub(super) fn begin_version(&mut self, read_at: Stamp) {
@@ -188,6 +213,12 @@ mod tests {
         let start = r#""lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{}"#;
         let tables = r#""unloaded":["public.orders"],"abandoned":["copy.a"]"#;
         assert_reads_and_writes_back(&format!(r#"{{{start},"choice":{choice},{tables}}}"#));
+    }
+
+    #[test]
+    fn format_1_keeps_what_stayed_after_a_drop() {
+        let start = r#""lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{}"#;
+        assert_reads_and_writes_back(&format!(r#"{{{start},"kept":{{"public.a":["id"]}}}}"#));
     }
 
     #[test]

@@ -61,7 +61,18 @@ pub(crate) trait Sink {
 
     /// Is told of each table's columns once, since a table without rows or a column without values
     /// has no event. `is_latest` unless the sink may have had later columns already.
-    fn announce(&mut self, _: Standing, _tables: &[&TableMapping], _is_latest: bool) -> Result<()> {
+    /// Names the source's tables for which [`Self::drop_surplus`] has anything to drop.
+    fn announce(
+        &mut self,
+        _: Standing,
+        _tables: &[&TableMapping],
+        _is_latest: bool,
+    ) -> Result<BTreeSet<TableName>> {
+        Ok(BTreeSet::new())
+    }
+
+    /// Drops the columns that the sink has created and that these latest mappings lack.
+    fn drop_surplus(&mut self, _: Standing, _tables: &[&TableMapping]) -> Result<()> {
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use super::refusals::OnRefused;
 use super::request::Request;
 use super::retries::{Checking, RefusedCommit};
 use super::sink::Sink;
-use crate::config::{Config, ident};
+use crate::config::{Config, TableName, ident};
 use crate::error::{Kind, Result};
 use crate::event::envelope::Op;
 use crate::observe::{Observer, Phase};
@@ -72,6 +72,8 @@ pub(super) struct Subscriber<'a> {
     announced: BTreeSet<usize>,
     /// Those that it was last told are their tables' latest.
     pub(super) settled: BTreeSet<usize>,
+    /// The source's tables of which the sink has columns to drop.
+    with_surplus: BTreeSet<TableName>,
 }
 
 impl<'a> Subscriber<'a> {
@@ -97,6 +99,7 @@ impl<'a> Subscriber<'a> {
             retry_at: Instant::now(),
             announced: BTreeSet::new(),
             settled: BTreeSet::new(),
+            with_surplus: BTreeSet::new(),
         })
     }
 
@@ -128,6 +131,7 @@ impl<'a> Subscriber<'a> {
             self.load_returned_columns()?;
             self.load_chosen_tables()?;
             self.announce_tables()?;
+            self.drop_surplus()?;
             if !has_caught_up {
                 let followed = self.feed.followed(&self.position)?;
                 let standing = (&self.position, &self.feed.destinations());
@@ -197,8 +201,16 @@ impl<'a> Subscriber<'a> {
                     ident(column)
                 )));
             }
+            let mut next = self.position.clone();
+            next.choose(&choice, &published);
+            if let Some(obstacle) = self.obstacle_to_renaming(&next)? {
+                if self.options.reload {
+                    return self.reload("--rename has changed");
+                }
+                return Err(Kind::Config.error(obstacle));
+            }
             self.begin()?;
-            self.position.choose(&choice, &published);
+            self.position = next;
             self.commit(0, CountsByTable::new())?;
         }
         self.applied.has_chosen = true;
@@ -270,13 +282,37 @@ impl<'a> Subscriber<'a> {
         let tables = self.feed.mappings.at(followed.difference(known));
         if !tables.is_empty() {
             let standing = (&self.position, &self.feed.destinations());
-            self.sink.announce(standing, &tables, is_latest)?;
+            let with_surplus = self.sink.announce(standing, &tables, is_latest)?;
+            self.with_surplus.extend(with_surplus);
         }
         self.announced.extend(&followed);
         if is_latest {
             self.settled = followed;
         }
         Ok(())
+    }
+
+    /// Drops the columns that are no longer published. While a load is due, one of them may be the
+    /// only one with the values of a renamed column.
+    fn drop_surplus(&mut self) -> Result<()> {
+        if self.with_surplus.is_empty()
+            || self.position.lsn != self.feed.checkpoint.head.lsn
+            || self.feed.returned_column(&self.position)?.is_some()
+        {
+            return Ok(());
+        }
+        let with_surplus = take(&mut self.with_surplus);
+        let mut places = self.feed.followed(&self.position)?;
+        places.retain(|&place| with_surplus.contains(&self.feed.mappings[place].source));
+        // The note commits first, since on some servers a drop commits by itself.
+        self.begin()?;
+        for table in self.feed.mappings.at(&places) {
+            self.position.note_drop(table);
+        }
+        self.commit(0, CountsByTable::new())?;
+        let standing = (&self.position, &self.feed.destinations());
+        self.sink
+            .drop_surplus(standing, &self.feed.mappings.at(&places))
     }
 
     pub(super) fn begin(&mut self) -> Result<()> {

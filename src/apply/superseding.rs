@@ -79,7 +79,7 @@ fn sum(earlier: &Mutation, later: &Mutation) -> Option<Sum> {
         // Each event adds or removes one copy, but a read only makes sure of one.
         return match (earlier.op, later.op) {
             (Op::Delete, Op::Create) => Some(Sum::Nothing),
-            (Op::Read, Op::Read) => Some(Sum::One(later.clone())),
+            (Op::Read, Op::Read | Op::Delete) => Some(Sum::One(later.clone())),
             _ => None,
         };
     }

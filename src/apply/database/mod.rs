@@ -49,7 +49,7 @@ impl DatabaseSink {
         &mut self,
         (position, published): Standing,
         tables: &[&TableMapping],
-        work: impl Fn(&mut dyn Target, &TableMapping) -> Result<()>,
+        mut work: impl FnMut(&mut dyn Target, &TableMapping) -> Result<()>,
     ) -> Result<()> {
         for tables in tables.chunks(TABLES_A_TRANSACTION) {
             self.begin(position, published)?;
@@ -171,10 +171,19 @@ impl Sink for DatabaseSink {
         standing: Standing,
         tables: &[&TableMapping],
         is_latest: bool,
-    ) -> Result<()> {
+    ) -> Result<BTreeSet<TableName>> {
+        let mut with_surplus = BTreeSet::new();
         self.for_each_table(standing, tables, |target, table| {
-            target.provide(table, is_latest)
-        })
+            if target.provide(table, is_latest)? {
+                with_surplus.insert(table.source.clone());
+            }
+            Ok(())
+        })?;
+        Ok(with_surplus)
+    }
+
+    fn drop_surplus(&mut self, standing: Standing, tables: &[&TableMapping]) -> Result<()> {
+        self.for_each_table(standing, tables, |target, table| target.drop_surplus(table))
     }
 
     /// A cycle moves only the sequences of the tables that it writes.

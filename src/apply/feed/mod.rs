@@ -207,7 +207,7 @@ impl Feed {
         Ok(places)
     }
 
-    /// Names a column that is published, and whose values the sink has not had.
+    /// Names a column that is published, and whose values the sink may lack.
     pub(super) fn returned_column(&mut self, position: &Position) -> Result<Option<String>> {
         for (label, columns) in &position.left_out {
             if let Some(&(_, state)) = current_tables(&self.checkpoint).get(label.as_str())
@@ -218,6 +218,13 @@ impl Feed {
                 return Ok(Some(format!("column {} of {label}", ident(column))));
             }
         }
-        Ok(None)
+        if position.kept.is_empty() {
+            return Ok(None);
+        }
+        Ok(self.followed(position)?.into_iter().find_map(|place| {
+            let table = &self.mappings[place];
+            let column = ident(position.maybe_dropped(table)?);
+            Some(format!("column {column} of {}", table.source))
+        }))
     }
 }

@@ -192,6 +192,112 @@ fn a_reload_or_leaving_the_table_out_leaves_nothing_parked(case: Case) {
     assert_eq!(items(&target), ["1:1", "2:1"]);
 }
 
+/// A target with columns of `apply`'s own, which refuses heavy items.
+fn priced_items(case: Case) -> (Rig, Rig) {
+    let source = Rig::new(
+        "CREATE TABLE item (id int PRIMARY KEY, kg int, price numeric(10,2));
+         INSERT INTO item VALUES (1, 1, 1), (2, 2, 2)",
+    );
+    let (source, target) = (source.loaded(), case.rig(""));
+    source.apply(&target, &[]);
+    target.execute("ALTER TABLE item ADD CONSTRAINT light CHECK (kg < 100)");
+    (source, target)
+}
+
+/// Publishes a finer price, and a change of item 2.
+fn widen_price(source: &Rig, change: &str) {
+    source.execute(&format!(
+        "ALTER TABLE item ALTER price TYPE numeric(12,4); UPDATE item SET {change} WHERE id = 2"
+    ));
+    source
+        .command(&["resync", "item", "--accept-schema"])
+        .succeeds();
+    source.run_once();
+}
+
+matrix!(a_row_from_before_a_column_widened_does_not_narrow_it_again: postgres, mysql);
+fn a_row_from_before_a_column_widened_does_not_narrow_it_again(case: Case) {
+    let (source, target) = priced_items(case);
+    source.cycle("UPDATE item SET kg = 100 WHERE id = 1");
+    parks(&source, &target, &["update item 1"]);
+    widen_price(&source, "price = 2.3456");
+    target.execute("ALTER TABLE item DROP CONSTRAINT light");
+    source.apply(&target, &[]);
+    let prices = target.column("SELECT price FROM item ORDER BY id");
+    assert_eq!(prices, ["1.0000", "2.3456"]);
+    assert_eq!(items(&target), ["1:100", "2:2"]);
+}
+
+#[test]
+fn a_row_that_waits_for_a_later_cycle_does_not_narrow_a_column_again() {
+    let (source, target) = priced_items(Case::postgres());
+    target.execute("ALTER TABLE item ADD UNIQUE (kg)");
+    source.cycle("UPDATE item SET kg = 2 WHERE id = 1");
+    widen_price(&source, "kg = 3, price = 2.3456");
+    source.apply(&target, &[]);
+    assert_eq!(target.dump("item"), ["(1,2,1.0000)", "(2,3,2.3456)"]);
+}
+
+const RENAME: [&str; 2] = ["--rename", "item.price=cost"];
+
+matrix!(a_column_is_not_renamed_while_rows_are_parked: postgres, mysql);
+fn a_column_is_not_renamed_while_rows_are_parked(case: Case) {
+    let (source, target) = priced_items(case);
+    source.cycle("UPDATE item SET kg = 100 WHERE id = 1");
+    parks(&source, &target, &["update item 1"]);
+    let options = [&PARK[..], &RENAME].concat();
+    let reload = [&options[..], &["--reload"]].concat();
+    source.try_apply(&target, &reload).fails(1, &["light"]);
+    source
+        .try_apply(&target, &options)
+        .fails(2, &["while rows are parked", "--reload"]);
+    let prices = target.column("SELECT price FROM item ORDER BY id");
+    assert_eq!(prices, ["1.00", "2.00"]);
+    source.cycle("UPDATE item SET kg = 1 WHERE id = 1");
+    source.apply(&target, &reload);
+    let costs = target.column("SELECT cost FROM item ORDER BY id");
+    assert_eq!(costs, prices);
+}
+
+matrix!(a_renamed_column_stays_until_the_new_one_is_loaded: postgres, mysql);
+fn a_renamed_column_stays_until_the_new_one_is_loaded(case: Case) {
+    let (source, target) = priced_items(case);
+    source.cycle("UPDATE item SET kg = 100 WHERE id = 1");
+    let options = [&PARK[..], &RENAME].concat();
+    source
+        .try_apply(&target, &options)
+        .fails(1, &["1 parked row"]);
+    let prices = target.column("SELECT price FROM item ORDER BY id");
+    assert_eq!(prices, ["1.00", "2.00"]);
+    target.execute("ALTER TABLE item DROP CONSTRAINT light");
+    source
+        .try_apply(&target, &options)
+        .succeeds()
+        .says(&["dropped price"]);
+    let costs = target.column("SELECT cost FROM item ORDER BY id");
+    assert_eq!(costs, prices);
+}
+
+matrix!(a_delete_cancels_the_refused_read_of_a_row_without_a_key: postgres, mysql);
+fn a_delete_cancels_the_refused_read_of_a_row_without_a_key(case: Case) {
+    let source = Rig::new("CREATE TABLE log (kg int); INSERT INTO log VALUES (1), (100)")
+        .with_tables("{ name = 'log', key = 'all' }")
+        .loaded();
+    let log = "CREATE TABLE log (kg int, CONSTRAINT light CHECK (kg < 100));
+               INSERT INTO log VALUES (7)";
+    let (target, parking) = (case.rig(log), case.rig(log));
+    source.try_apply(&target, &[]).fails(1, &["light"]);
+    source
+        .try_apply(&parking, &PARK)
+        .fails(1, &["1 parked row"]);
+    source.cycle("UPDATE log SET kg = 2 WHERE kg = 100");
+    for (target, options) in [(&target, &[][..]), (&parking, &PARK)] {
+        source.apply(target, options);
+        let weights = target.column("SELECT kg FROM log ORDER BY kg");
+        assert_eq!(weights, ["1", "2", "7"]);
+    }
+}
+
 #[test]
 fn a_zero_byte_that_is_corrected_in_the_source_stops_apply_no_longer() {
     let source = Rig::of(

@@ -93,6 +93,25 @@ fn what_is_renamed_later_is_loaded_under_its_new_name(case: Case) {
     );
 }
 
+matrix!(a_column_that_finds_rows_is_renamed_only_with_a_reload: postgres, mysql);
+fn a_column_that_finds_rows_is_renamed_only_with_a_reload(case: Case) {
+    for tables in ["{ name = 'item' }", "{ name = 'item', key = 'all' }"] {
+        let source = case.rig(&format!("{TABLES} {ROWS}")).with_tables(tables);
+        let (source, target) = (source.loaded(), case.rig(""));
+        source.apply(&target, &[]);
+        source.cycle("UPDATE item SET kg = 5 WHERE id = 2");
+        let options = renames(&["item.id=ident"]);
+        source
+            .try_apply(&target, &options)
+            .fails(2, &["column id of", "--reload"]);
+        assert_eq!(target.column("SELECT id FROM item ORDER BY 1"), ["1", "2"]);
+        target.execute("ALTER TABLE item RENAME COLUMN id TO ident");
+        source.apply(&target, &[&options[..], &["--reload"]].concat());
+        let rows = target.column("SELECT CONCAT(ident, nm, kg) FROM item ORDER BY 1");
+        assert_eq!(rows, ["1a1", "2b5"]);
+    }
+}
+
 matrix!(a_rename_that_matches_nothing_or_makes_two_things_one_is_refused: postgres, mysql);
 fn a_rename_that_matches_nothing_or_makes_two_things_one_is_refused(case: Case) {
     let (source, target) = (items(case), case.rig(TABLES));

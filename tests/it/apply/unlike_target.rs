@@ -278,6 +278,30 @@ fn a_column_that_apply_created_goes_and_returns_with_the_sources(case: Case) {
     assert_eq!(target.column("SELECT password FROM account"), ["secret"]);
 }
 
+matrix!(a_dropped_column_is_filled_again_though_no_row_has_an_event: postgres, mysql);
+fn a_dropped_column_is_filled_again_though_no_row_has_an_event(case: Case) {
+    let (source, target) = (accounts(), case.rig(""));
+    let publish = |exclude: &str| {
+        source.set_tables(&format!("{{ name = 'account', exclude = [{exclude}] }}"));
+        source.run_once();
+    };
+    source.apply(&target, &[]);
+    publish("'password'");
+    let apply = source.launch_apply(&target, &["--once"]);
+    apply.kill_at("before-commit").spawn().finish().crashed();
+    assert_eq!(columns(&target, "account"), "id,password,nick,age");
+    source.apply(&target, &[]);
+    publish("'password', 'nick'");
+    source.apply(&target, &[]);
+    assert_eq!(columns(&target, "account"), "id,age");
+    for (exclude, column, value) in [("'nick'", "password", "secret"), ("", "nick", "bo")] {
+        publish(exclude);
+        applies_and_verifies(&source, &target, &[]);
+        let values = target.column(&format!("SELECT {column} FROM account"));
+        assert_eq!(values, [value]);
+    }
+}
+
 #[test]
 fn a_column_that_rename_moves_away_and_back_keeps_its_values() {
     let (source, target) = (accounts(), Rig::postgres(""));
