@@ -33,6 +33,8 @@ pub(crate) struct SqlServerWriter {
     session: Session,
     timeout: Duration,
     foreign_keys: ForeignKeys,
+    /// In this transaction, no check of references waits for the commit.
+    checks_each_write: bool,
 }
 
 /// Runs statements that the server may refuse for the rows of `table`.
@@ -70,6 +72,7 @@ impl TargetServer for SqlServerWriter {
             session,
             timeout,
             foreign_keys: ForeignKeys::default(),
+            checks_each_write: false,
         })
     }
 
@@ -105,6 +108,7 @@ impl TargetServer for SqlServerWriter {
 
     fn begin(&mut self, purpose: Purpose) -> Result<()> {
         self.foreign_keys = ForeignKeys::default();
+        self.checks_each_write = false;
         self.session.end("ROLLBACK")?;
         match purpose {
             Purpose::Read => Ok(self.session.begin_snapshot()?),
@@ -129,6 +133,11 @@ impl TargetServer for SqlServerWriter {
     fn is_locked(&self, name: &str) -> Result<bool> {
         let is_taken = format!("APPLOCK_TEST('public', '{name}', 'Shared', 'Session') = 0");
         Ok(Session::open(&self.session.address, self.timeout)?.holds(&is_taken)?)
+    }
+
+    fn check_each_write(&mut self) -> Result<()> {
+        self.checks_each_write = true;
+        Ok(())
     }
 
     fn finish_writing(&mut self) -> WriteResult {
@@ -197,7 +206,7 @@ impl RowServer for SqlServerWriter {
             self.foreign_keys.suspend(&self.session, &tables)?;
         }
         changes.iter().try_for_each(|it| it.carry_out(self))?;
-        if checks == Checks::AtCommit {
+        if checks == Checks::AtCommit && !self.checks_each_write {
             return Ok(());
         }
         self.foreign_keys.restore(&self.session, suspended)

@@ -1,7 +1,8 @@
-//! Checks a foreign key that was added `WITH NOCHECK`, whose old details may lack their header.
+//! Checks a suspended foreign key before it is restored.
 //!
 //! Invariant: after a write, no value has more details without a header than it had before. The
-//! server's own check would refuse the old ones too, or else begin to trust the key.
+//! server's own check would refuse the old orphans of a key that was added `WITH NOCHECK`, and may
+//! end the transaction, after which no row could be parked.
 
 use std::collections::HashMap;
 
@@ -16,6 +17,7 @@ use crate::error::Result;
 use crate::target::{Refusal, RefusalKind, WriteResult};
 
 /// How many details refer to each value that no header has.
+#[derive(Default)]
 pub(super) struct Orphans(HashMap<String, u64>);
 
 impl Orphans {

@@ -2,7 +2,7 @@
 //!
 //! Invariant: a key is suspended and restored within one transaction, so no other session sees it
 //! missing. It ends as it was, with its properties and the server's trust in it, and with no new
-//! orphan. The server checks that for a key that it trusts, and [`Orphans`] for any other.
+//! orphan.
 
 use super::attempt;
 use super::orphans::Orphans;
@@ -73,8 +73,8 @@ impl ForeignKeys {
 pub(super) struct Suspended {
     key: ForeignKey,
     means: Means,
-    /// What a key that is not trusted already let stand.
-    old_orphans: Option<Orphans>,
+    /// Only a key that is not trusted can have any.
+    old_orphans: Orphans,
 }
 
 impl Suspended {
@@ -84,16 +84,14 @@ impl Suspended {
         session.run(&means.suspending(&key))?;
         let old_orphans = (!key.is_trusted).then(|| Orphans::read(session, &key));
         Ok(Self {
-            old_orphans: old_orphans.transpose()?,
+            old_orphans: old_orphans.transpose()?.unwrap_or_default(),
             key,
             means,
         })
     }
 
     fn restore(self, session: &Session) -> WriteResult {
-        if let Some(old_orphans) = self.old_orphans {
-            old_orphans.refuse_new(session, &self.key)?;
-        }
+        self.old_orphans.refuse_new(session, &self.key)?;
         attempt(session, &self.means.restoring(&self.key), &self.key.detail)
     }
 }
