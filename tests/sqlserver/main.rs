@@ -41,3 +41,4 @@ mod example;
 mod methods;
 mod target;
 mod types;
+mod unlike_target;

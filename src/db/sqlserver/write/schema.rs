@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::SqlServerWriter;
 use crate::config::{TableName, ident};
+use crate::db::rowwise::write::WrittenType;
 use crate::db::rowwise::{Connection, is_same_name};
 use crate::db::sqlserver::objects::{self, Column};
 use crate::db::sqlserver::quote::{collate, identifier, literal, qualified};
@@ -85,6 +86,12 @@ impl TargetSchema for &SqlServerWriter {
                 let cause = covered.refusal("make it a plain column", &user);
                 return Err(Kind::Fatal.error(cause).about(&table.name));
             }
+        }
+        // Text that goes to a number has several spellings for one value, as `01` and `1`.
+        for column in &mut table.columns {
+            let source_type = TypeName::of(&table.mapping.row.fields[column.field]);
+            let is_converted = source_type == TypeName::Text && column.sql_type.is_number();
+            column.is_loose_key = column.is_key && is_converted;
         }
         Ok(())
     }
