@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Checkpoint, Item, TopicState};
 use crate::config::{Side, TableName};
+use crate::observe::lag::LagReason;
 use crate::plan::{Plan, Table};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub(crate) enum Request {
     TrustTable {
         side: Side,
         table: TableName,
+        /// It is left over from a trust in the whole side, so nobody has seen what it deletes.
+        #[serde(default)]
+        is_inherited: bool,
     },
 }
 
@@ -67,8 +71,12 @@ impl RequestRecord {
     }
 
     pub(crate) fn trust_table(side: Side, table: &TableName) -> Self {
-        let (id, request) = Request::trust_table(side, table.clone());
-        Self::with_id(id, &[request])
+        let request = Request::TrustTable {
+            side,
+            table: table.clone(),
+            is_inherited: false,
+        };
+        Self::with_id(Request::trust_id(table), &[request])
     }
 
     fn with_id(id: String, requests: &[Request]) -> Self {
@@ -80,9 +88,9 @@ impl RequestRecord {
 }
 
 impl Request {
-    /// With its id. There is one for each table, so that the last word about a table counts.
-    pub(crate) fn trust_table(side: Side, table: TableName) -> (String, Self) {
-        (format!("trust {table}"), Self::TrustTable { side, table })
+    /// There is one for each table, so that the last word about a table counts.
+    pub(crate) fn trust_id(table: &TableName) -> String {
+        format!("trust {table}")
     }
 
     pub(crate) fn table(&self) -> Option<&TableName> {
@@ -185,6 +193,24 @@ impl Checkpoint {
             _ => None,
         });
         side.filter(|_| self.trusted().is_none())
+    }
+
+    /// Whoever trusts a side for one table has seen what that deletes.
+    pub(crate) fn has_previewed_repair(&self, table: &Table) -> bool {
+        let is_previewed =
+            |it: &Request| matches!(it, Request::TrustTable { is_inherited, .. } if !is_inherited);
+        self.trusted().is_none() && self.pending_for(table).any(is_previewed)
+    }
+
+    /// Whether the peer's turn may come before the source's, or be followed by one that undoes.
+    pub(crate) fn is_trusting(&self, plan: &Plan) -> bool {
+        self.trusted().is_some() || plan.tables.iter().any(|it| self.repairs_from(it).is_some())
+    }
+
+    /// A table that is only stuck lags too, but is read and published as any other.
+    pub(crate) fn keeps_back(&self, label: &str) -> bool {
+        let lag = self.lagging.get(label);
+        lag.is_some_and(|lag| lag.reason != LagReason::Stuck)
     }
 
     pub(crate) fn trusts_a_table_of(&self, trusted: Side) -> bool {

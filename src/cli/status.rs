@@ -123,7 +123,7 @@ fn pending(request: &Request) -> Option<String> {
         Request::Retire(table) => format!("pending: retire {table}"),
         Request::Pause(table) => format!("until resumed: pause {table}"),
         Request::Trust(side) => format!("pending: trust {side}"),
-        Request::TrustTable { side, table } => format!("pending: trust {side} --table {table}"),
+        Request::TrustTable { side, table, .. } => format!("pending: trust {side} --table {table}"),
         Request::AcceptSchema { .. } => return None,
     })
 }

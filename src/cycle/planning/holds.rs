@@ -55,7 +55,7 @@ pub(crate) fn is_holdable(config: &Config, error: &Error) -> bool {
 pub(crate) fn paused(checkpoint: &Checkpoint, config: &Config) -> Lags {
     let mut lags = Lags::new();
     for name in checkpoint.paused() {
-        if checkpoint.head.open.is_none() || checkpoint.lagging.contains_key(&name.to_string()) {
+        if checkpoint.head.open.is_none() || checkpoint.keeps_back(&name.to_string()) {
             let label = config.own_name(name).to_string();
             lags.extend([LagReason::Paused.for_table(&label, "`strandline resume` lets it go on")]);
         }

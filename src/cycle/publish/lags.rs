@@ -9,7 +9,7 @@ use crate::cycle::context::Logged;
 use crate::cycle::read::outcome::{CycleRead, LeftOut, Origin};
 use crate::cycle::two_way::fill;
 use crate::observe::lag::{LagReason, Lags};
-use crate::plan::Plan;
+use crate::plan::{Plan, Table};
 
 /// Returns whether other tables lag than before, or for another cause.
 pub(super) fn record(
@@ -19,9 +19,10 @@ pub(super) fn record(
     logged: &mut Logged,
 ) -> bool {
     let mut lagging = Lags::new();
+    let is_last_turn = cycle.origin == Origin::Side(Side::Peer) && !checkpoint.is_trusting(plan);
     if let Some(sync) = &mut checkpoint.head.sync {
         note_waiting_rows(sync.of(cycle.origin.side().other()), plan, cycle);
-        if cycle.origin == Origin::Side(Side::Peer) {
+        if is_last_turn {
             for (table, _) in cycle.read_tables(plan) {
                 fill::forget_filled_columns(sync, table);
             }
@@ -58,10 +59,12 @@ pub(super) fn record(
     has_changed
 }
 
-/// A table that was not read keeps what was known of it.
+/// A table that was not read keeps what was known of it, if its changes still go out from this side.
 fn note_waiting_rows(receiver: &mut SideState, plan: &Plan, cycle: &CycleRead) {
+    let goes_out = |table: &Table| table.settings().sync.direction.reads(cycle.origin.side());
     receiver.waiting.retain(|label, _| {
-        plan.lagging.contains_key(label) || plan.tables.iter().any(|it| it.label == *label)
+        let is_its = |table: &Table| table.label == *label && goes_out(table);
+        plan.lagging.contains_key(label) || plan.tables.iter().any(is_its)
     });
     for (table, read) in cycle.read_tables(plan) {
         let earlier = receiver.waiting.remove(&table.label);

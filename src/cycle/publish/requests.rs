@@ -13,8 +13,8 @@ pub(super) fn close(checkpoint: &mut Checkpoint, plan: &Plan, cycle: &CycleRead)
     let repeats = |load: &Option<Load>| load.as_ref().is_some_and(|load| load.repeats);
     let has_resynced = !checkpoint.topics_to_clean(plan).is_empty()
         || cycle.loads.values().any(|step| repeats(&step.during));
-    let is_repair = matches!(cycle.origin, Origin::Repair(..));
-    if has_resynced && !is_repair && !cycle.loads.values().any(|step| repeats(&step.after)) {
+    let is_extra = matches!(cycle.origin, Origin::Repair(..) | Origin::PeerAhead);
+    if has_resynced && !is_extra && !cycle.loads.values().any(|step| repeats(&step.after)) {
         checkpoint.head.resyncs += 1;
     }
     let mut requests = checkpoint.requests.clone();
@@ -37,7 +37,12 @@ pub(super) fn close(checkpoint: &mut Checkpoint, plan: &Plan, cycle: &CycleRead)
     {
         // A table that lags has not been made equal yet.
         for table in plan.lagging.keys().flat_map(|label| label.parse()) {
-            let (id, request) = Request::trust_table(side, table);
+            let id = Request::trust_id(&table);
+            let request = Request::TrustTable {
+                side,
+                table,
+                is_inherited: true,
+            };
             checkpoint.requests.insert(id, vec![request]);
         }
     }
@@ -54,18 +59,13 @@ fn is_met(request: &Request, checkpoint: &Checkpoint, plan: &Plan, cycle: &Cycle
         Request::AllowDeletes(_) | Request::AcceptSchema { .. }
     );
     let has_a_later_turn = match cycle.origin {
-        Origin::Journal => return false,
+        Origin::Journal | Origin::PeerAhead => return false,
         Origin::Repair(untrusted, undo) => {
             let is_its = matches!(request, Request::TrustTable { side, .. } if *side != untrusted);
             return is_its && undo == Undo::All && position.is_some();
         }
         Origin::Source | Origin::Untrusted(_) => false,
-        Origin::Side(side) => {
-            let is_trusting = |table| checkpoint.trusted_for(table).is_some();
-            side == Side::Source
-                || checkpoint.trusted().is_some()
-                || plan.tables.iter().any(is_trusting)
-        }
+        Origin::Side(side) => side == Side::Source || checkpoint.is_trusting(plan),
     };
     let is_loaded_in_part = |table: usize| {
         let step = cycle.loads.get(&table);
@@ -78,7 +78,7 @@ fn is_met(request: &Request, checkpoint: &Checkpoint, plan: &Plan, cycle: &Cycle
             matches!(cycle.origin, Origin::Untrusted(_) | Origin::Source)
         }
         Request::Pause(_) => false,
-        Request::AllowDeletes(_) => !checkpoint.lagging.contains_key(&label),
+        Request::AllowDeletes(_) => !checkpoint.keeps_back(&label),
         // A load in slices remembers a resync by itself, but repeats no single rows.
         Request::Repeat { .. } if position.is_some_and(is_loaded_in_part) => false,
         _ => !plan.lagging.contains_key(&label),

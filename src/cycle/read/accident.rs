@@ -3,11 +3,16 @@
 //! Invariant: the verdict rests on the side's differences from the mirror, which stands still while
 //! the table is held. So a hold outlasts a restart, and ends by itself if the rows come back.
 
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
 use num_bigint::BigInt;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::outcome::CycleRead;
 use crate::checkpoint::Checkpoint;
 use crate::config::{MaxDeletes, Side};
+use crate::delta::Delta;
+use crate::delta::reference::{Fields, Reference};
 use crate::error::{Error, Kind, Result};
 use crate::event::avro;
 use crate::event::layout::{Layout, Wire};
@@ -81,19 +86,84 @@ pub(crate) fn is_mass_loss(lost: u64, rows: u64) -> bool {
 
 /// Fails with all the tables that have had an accident, unless an operator has spoken for them.
 pub(super) fn check(read: &CycleRead, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
-    let mut accidents = Vec::new();
+    let side = read.origin.side();
+    let is_judged = |table: &Table| {
+        checkpoint.trusted_for(table).is_none() && !checkpoint.allows_deletes(table)
+    };
+    let mut causes = BTreeMap::new();
+    let mut restored = Vec::new();
     for (index, table) in plan.tables.iter().enumerate() {
-        if checkpoint.trusted_for(table).is_none()
-            && !checkpoint.allows_deletes(table)
+        if checkpoint.repairs_from(table) == Some(side.other()) {
+            restored.push(index);
+        } else if is_judged(table)
             && let Some(cause) = evidence(read, plan, checkpoint, index)?.verdict()
         {
-            accidents.push((table.label.as_str(), cause));
+            causes.insert(index, cause);
+            restored.push(index);
         }
     }
-    if accidents.is_empty() {
+    for guard in &plan.guards {
+        let (detail, header) = (&guard.detail, &guard.header);
+        let is_repaired = checkpoint.repairs_from(&plan.tables[header.table]) == Some(side.other());
+        if is_repaired
+            && checkpoint.has_rows_of(detail)
+            && !lost_values(&read.delta, header)?.is_empty()
+        {
+            causes.insert(
+                header.table,
+                format!("cannot be restored while its detail {detail} lags"),
+            );
+        }
+    }
+    // Once a header is back, its cascade would pass for edits. So they are restored together.
+    let mut followers = BTreeSet::new();
+    while let Some(header) = restored.pop() {
+        for reference in plan
+            .references
+            .iter()
+            .filter(|it| it.header.table == header)
+        {
+            let detail = reference.detail.table;
+            if !is_judged(&plan.tables[detail]) || !has_cascaded(&read.delta, reference)? {
+                continue;
+            }
+            let waits = || "cannot be restored without its details".to_owned();
+            causes.entry(header).or_insert_with(waits);
+            causes.entry(detail).or_insert_with(|| {
+                restored.push(detail);
+                followers.insert(detail);
+                let header = &plan.tables[header].label;
+                format!("has lost rows or references with {header}")
+            });
+        }
+    }
+    if causes.is_empty() {
         return Ok(());
     }
-    Err(report(read.origin.side(), &accidents))
+    let label = |table: usize| plan.tables[table].label.as_str();
+    // The followers wait for their headers, and go on with them.
+    let held = causes.keys().filter(|table| !followers.contains(*table));
+    let accidents = Vec::from_iter(
+        causes
+            .iter()
+            .map(|(&it, cause)| (label(it), cause.as_str())),
+    );
+    Err(report(side, &accidents).caused_by(held.map(|&table| label(table))))
+}
+
+/// Whether a detail has let go of a value that a header has lost.
+fn has_cascaded(delta: &Delta, Reference { header, detail, .. }: &Reference) -> Result<bool> {
+    Ok(!lost_values(delta, header)?.is_disjoint(&lost_values(delta, detail)?))
+}
+
+/// Their hashes.
+fn lost_values(delta: &Delta, fields: &Fields) -> Result<HashSet<u128>> {
+    let mut values = HashSet::new();
+    delta.each(fields.table, |change| {
+        values.extend(fields.lost(&change).map(|value| xxh3_128(&value)));
+        Ok(())
+    })?;
+    Ok(values)
 }
 
 fn evidence(
@@ -165,16 +235,15 @@ fn stamp(layout: &Layout, field: usize, image: &[u8]) -> Option<BigInt> {
 }
 
 /// `accidents` has each table's label, and what happened to it.
-fn report(side: Side, accidents: &[(&str, String)]) -> Error {
+fn report(side: Side, accidents: &[(&str, &str)]) -> Error {
     let shown = accidents.iter().take(MAX_CAUSES_SHOWN);
     let mut causes = Vec::from_iter(shown.map(|(label, cause)| format!("{label} {cause}")));
     if accidents.len() > causes.len() {
         causes.push(format!("likewise {} more", accidents.len() - causes.len()));
     }
-    let labels = || accidents.iter().map(|(label, _)| *label);
-    let arguments = Vec::from_iter(labels().map(command_argument));
+    let arguments = Vec::from_iter(accidents.iter().map(|(label, _)| command_argument(label)));
     let other = side.other();
-    let error = Kind::Accident.error(format!(
+    Kind::Accident.error(format!(
         "on the {side}, {}. {VERDICT}, and does not reach the {other}. To \
          restore the {side}'s rows, run `strandline trust {other} --table {}`, which shows what it \
          would write and asks for --yes; if the changes were meant, run `strandline allow-deletes \
@@ -182,6 +251,5 @@ fn report(side: Side, accidents: &[(&str, String)]) -> Error {
         causes.join(", and "),
         arguments.join(" --table "),
         arguments.join(" ")
-    ));
-    error.caused_by(labels())
+    ))
 }

@@ -32,6 +32,8 @@ pub(crate) enum Origin {
     Source,
     /// One side of a two-way connector.
     Side(Side),
+    /// The peer, in an extra turn before the source's. It meets no request.
+    PeerAhead,
     /// The side that is being made equal to the trusted one. Its turn fulfils that request.
     Untrusted(Side),
     /// The side of which some tables are being made equal to the other's. Its turn undoes their
@@ -58,6 +60,7 @@ impl Origin {
     pub(crate) fn side(self) -> Side {
         match self {
             Self::Source | Self::Journal => Side::Source,
+            Self::PeerAhead => Side::Peer,
             Self::Side(side) | Self::Untrusted(side) | Self::Repair(side, _) => side,
         }
     }
@@ -247,37 +250,45 @@ impl CycleRead {
             };
             let counts = self.delta.counts(index);
             let published = checkpoint.table(table).map_or(0, |state| state.digest.rows);
-            let (lost, rows) = match self.origin {
+            let side = self.origin.side();
+            let is_untrusted = checkpoint.trusted_for(table) == Some(side.other());
+            let is_undone = match self.origin {
+                Origin::Untrusted(_) => true,
+                Origin::Repair(_, Undo::All) => is_untrusted,
+                Origin::Source | Origin::Journal => false,
+                // Such a turn passes none of these changes on, and removes no row.
+                _ if is_untrusted => continue,
+                _ => false,
+            };
+            let (lost, rows) = if is_undone {
                 // The rows that only an untrusted side has are about to be deleted from it.
-                Origin::Untrusted(_) => (
+                (
                     counts.creates,
                     (published + counts.creates).saturating_sub(counts.deletes),
-                ),
-                _ => (counts.deletes, published),
+                )
+            } else {
+                (counts.deletes, published)
             };
             let is_exceeded = match limit {
                 MaxDeletes::Count(count) => lost > count,
                 MaxDeletes::Percent(share) => lost as f64 * 100.0 > rows as f64 * share,
             };
-            // Whoever trusts a side for one table has seen what that deletes.
             let is_allowed =
-                checkpoint.allows_deletes(table) || checkpoint.repairs_from(table).is_some();
+                checkpoint.allows_deletes(table) || checkpoint.has_previewed_repair(table);
             if !is_exceeded || is_allowed {
                 continue;
             }
             let gone = format!("{lost} of its {rows} rows are gone");
             let (loss, remedy) = match self.origin {
-                Origin::Untrusted(side) => (
+                _ if is_undone => (
                     format!(
                         "to trust the {} would delete {lost} of the {side}'s {rows} rows",
                         side.other()
                     ),
                     "copy the rows to the trusted side",
                 ),
-                Origin::Side(side) | Origin::Repair(side, _) => {
-                    (format!("on the {side}, {gone}"), "bring the rows back")
-                }
                 Origin::Source | Origin::Journal => (gone, "bring the rows back"),
+                _ => (format!("on the {side}, {gone}"), "bring the rows back"),
             };
             let label = &table.label;
             let error = Kind::Held.error(format!(

@@ -157,8 +157,10 @@ fn candidates(journal: &Journal, plan: &Plan, spill: &Path) -> Result<BTreeMap<u
                 )));
             };
             let then = Layout::of_row(&schema).ok_or_else(journal::damaged)?;
-            let today = &plan.tables[position].output.value.layout;
-            tables.insert(number, (position, Projection::new(&then, today)));
+            let table = &plan.tables[position];
+            let today = &table.output.value.layout;
+            let projection = Projection::across_renames(&then, today, &table.row.renamable);
+            tables.insert(number, (position, projection));
             Ok(())
         }
         JournalRecord::Row { table, key, image } => {

@@ -112,14 +112,53 @@ impl Peer {
         source: &mut PlannedSource,
         holds: &mut Holds,
     ) -> Result<Option<Outcome>> {
+        match self.turns_in_order(leadership, source, holds) {
+            Err(error) if delivery::awaits_peers_turn(&error) => {
+                let ahead = self.peers_turn_ahead(leadership, source, holds)?;
+                let rest = self.turns_in_order(leadership, source, holds)?;
+                Ok(ahead.into_iter().chain(rest).reduce(combine))
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Edits of headers that the peer has deleted wait for its turn, and may be too many to wait.
+    fn peers_turn_ahead(
+        &mut self,
+        leadership: &mut Leadership,
+        source: &mut PlannedSource,
+        holds: &mut Holds,
+    ) -> Result<Option<Outcome>> {
+        if !self.meet(leadership, source, holds)? {
+            return Ok(None);
+        }
+        let begun = leadership.begin(source, holds, |_, snapshot| snapshot.validate())?;
+        let Some((mut cycle, ())) = begun else {
+            return Ok(None);
+        };
+        // Those deletes must not wait for a sweep.
+        let references = delivery::two_way_references(&cycle.plan);
+        let headers = references.map(|it| it.header.table).collect();
+        let checkpoint = &mut cycle.leader.checkpoint;
+        committed::forget_marks(checkpoint, &cycle.plan, Side::Peer, &headers);
+        self.peers_turn(&mut cycle, Origin::PeerAhead).map(Some)
+    }
+
+    /// Meets the sides, unless they have been met. `false` if the source is not ready.
+    fn meet(
+        &mut self,
+        leadership: &mut Leadership,
+        source: &mut PlannedSource,
+        holds: &mut Holds,
+    ) -> Result<bool> {
         if leadership.leader.is_none() || self.partners.is_none() {
             self.disconnect();
             if !agreeing::agree(leadership, [source, &mut self.source], holds)? {
-                return Ok(None);
+                return Ok(false);
             }
             let recovered = leadership.begin(source, holds, |_, snapshot| snapshot.validate())?;
             let Some((mut cycle, ())) = recovered else {
-                return Ok(None);
+                return Ok(false);
             };
             let peers_plan = self.plan_now(&cycle)?;
             let met = meeting::meet(&mut cycle, source.database.as_mut(), &self.openers);
@@ -130,6 +169,18 @@ impl Peer {
             let mut partners = met?;
             partners.demand_preparations([&cycle.plan, &peers_plan])?;
             self.partners = Some(partners);
+        }
+        Ok(true)
+    }
+
+    fn turns_in_order(
+        &mut self,
+        leadership: &mut Leadership,
+        source: &mut PlannedSource,
+        holds: &mut Holds,
+    ) -> Result<Option<Outcome>> {
+        if !self.meet(leadership, source, holds)? {
+            return Ok(None);
         }
         let mut outcomes = self.repair_turns(leadership, source, holds)?;
         outcomes.extend(self.ordinary_turns(leadership, source, holds)?);

@@ -16,6 +16,9 @@ on_both!(
     a_missing_or_unlike_table_is_held_alone,
     a_table_that_was_paused_during_a_trust_is_made_equal_later,
     max_deletes_counts_the_rows_of_an_untrusted_side,
+    max_deletes_outlasts_a_trust_that_holds_its_table,
+    a_stuck_row_does_not_keep_deletes_allowed,
+    a_repair_waits_for_a_paused_detail,
 );
 
 const ITEMS: &str = "SELECT concat_ws(' ', id, price) FROM item ORDER BY id";
@@ -287,6 +290,55 @@ fn max_deletes_counts_the_rows_of_an_untrusted_side(pair: Pair) {
     peer.execute("INSERT INTO contact (id) VALUES (1)");
     source.command(&["trust", "source"]).succeeds();
     source.run_fails(1, &["would delete 1 of the peer's 1 rows"]);
+}
+
+fn max_deletes_outlasts_a_trust_that_holds_its_table(pair: Pair) {
+    let pair = with_items(pair, 3);
+    let Pair { source, peer } = &pair;
+    source.configure("on_table_error = 'hold'");
+    source.configure(
+        "table = [{ name = 'item', modified = 'changed', max_deletes = 1 }, \
+         { name = 'contact', modified = 'changed' }, { name = 'visit', modified = 'changed' }]",
+    );
+    add_items(peer, 4..=6);
+    source.command(&["trust", "source"]).succeeds();
+    for _ in 0..2 {
+        source.run_fails(1, &["would delete 3 of the peer's 6 rows"]);
+        assert_eq!([count(source, "item"), count(peer, "item")], ["3", "6"]);
+    }
+    source.command(&["allow-deletes", "item"]).succeeds();
+    pair.settles_in(1);
+    assert_eq!([count(source, "item"), count(peer, "item")], ["3"; 2]);
+}
+
+fn a_stuck_row_does_not_keep_deletes_allowed(pair: Pair) {
+    let pair = with_items(pair, 20);
+    let Pair { source, peer } = &pair;
+    peer.execute("ALTER TABLE item ADD CHECK (price < 100)");
+    source.execute("UPDATE item SET price = 100 WHERE id = 1; DELETE FROM item WHERE id > 10");
+    source.command(&["allow-deletes", "item"]).succeeds();
+    source.run_fails(1, &["item is stuck"]);
+    assert_eq!(count(peer, "item"), "10");
+
+    source.execute("TRUNCATE item");
+    source.run_fails(1, &["item was emptied"]);
+    assert_eq!(count(peer, "item"), "10");
+}
+
+fn a_repair_waits_for_a_paused_detail(pair: Pair) {
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    source.execute("INSERT INTO visit (id, contact) VALUES (1, 1), (2, 2)");
+    source.run_once();
+    peer.execute("DELETE FROM contact WHERE id = 1");
+    trust(&pair, "source", "contact");
+    source.command(&["pause", "visit"]).succeeds();
+    source.run_fails(1, &["contact cannot be restored while its detail"]);
+    source.command(&["resume", "visit"]).succeeds();
+    source.run_fails(1, &["contact cannot be restored without its details"]);
+    trust(&pair, "source", "visit");
+    pair.settles_in(1);
+    assert_eq!([count(peer, "contact"), count(peer, "visit")], ["4", "2"]);
 }
 
 #[test]

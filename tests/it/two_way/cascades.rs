@@ -7,6 +7,7 @@ on_both!(
     a_header_that_stays_keeps_all_that_went_with_it,
     a_header_that_waits_keeps_its_details_waiting,
     a_cascade_is_not_passed_on_before_its_header_is_missed,
+    headers_are_restored_only_together_with_their_cascade,
 );
 
 /// Every contact has two visits, each visit a photo, and a call that outlives the contact.
@@ -115,4 +116,65 @@ fn a_cascade_is_not_passed_on_before_its_header_is_missed(pair: Pair) {
     }
     pair.settles_in(1);
     assert_eq!([details(source, 1), details(source, 2)], expected);
+}
+
+fn headers_are_restored_only_together_with_their_cascade(pair: Pair) {
+    let pair = with_details(pair, "");
+    let Pair { source, peer } = &pair;
+    // So the details lose less than half of their rows.
+    source.execute(
+        "INSERT INTO visit (id, contact) SELECT 1000 + id, 20 FROM visit;
+         INSERT INTO photo (id, visit) SELECT id, id FROM visit WHERE id > 1000",
+    );
+    source.run_once();
+    let all = |side| Vec::from_iter((1..=20).map(|contact| details(side, contact)));
+    let expected = all(source);
+    peer.execute("DELETE FROM contact WHERE id <= 12");
+    let stderr = source
+        .run_fails(1, &["contact has lost 12 of its 20 rows"])
+        .stderr;
+    let (_, command) = stderr.split_once("`strandline trust source ").unwrap();
+    let (tables, _) = command.split_once('`').unwrap();
+    assert_eq!(tables.matches("--table").count(), 4, "{tables}");
+
+    let trust = |tables: &str| {
+        let words = ["trust", "source", "--yes"].into_iter();
+        let command = Vec::from_iter(words.chain(tables.split(' ')));
+        source.command(&command).succeeds();
+    };
+    for too_few in ["--table contact", "--table visit --table phoned"] {
+        trust(too_few);
+        source.run_fails(1, &["cannot be restored without its details"]);
+        assert_eq!(all(source), expected);
+    }
+    trust(tables);
+    pair.settles_in(1);
+    assert_eq!(all(source), expected);
+    assert_eq!(all(peer), expected);
+}
+
+#[test]
+fn more_edits_of_deleted_headers_than_may_wait_bring_them_back() {
+    let pair = Pair::new(Rig::postgres);
+    let Pair { source, peer } = &pair;
+    pair.set_tables(
+        "max_deletes = '100%', method = 'timestamp', sweep = '24h'",
+        "max_deletes = '100%'",
+    );
+    for side in [source, peer] {
+        side.execute("ALTER TABLE contact ADD story text DEFAULT repeat('x', 100000)");
+    }
+    // Their old and new versions are more than 32 MiB.
+    source.execute(
+        "INSERT INTO contact (id) SELECT generate_series(1, 180);
+         INSERT INTO visit (id, contact) VALUES (1, 1)",
+    );
+    source.run_once();
+    peer.execute("DELETE FROM contact");
+    source.execute("UPDATE contact SET phone = 1");
+    source.run_once();
+    for side in [source, peer] {
+        assert_eq!(side.value("SELECT sum(phone) FROM contact"), "180");
+        assert_eq!(side.value("SELECT count(*) FROM visit"), "1");
+    }
 }

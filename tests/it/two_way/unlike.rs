@@ -17,6 +17,8 @@ on_both!(
     the_source_fills_a_column_that_the_peer_gains,
     the_peer_fills_a_column_that_the_source_gains,
     no_edit_is_lost_to_a_rename_in_two_steps,
+    an_unpublished_delivery_follows_a_rename,
+    trusting_one_table_does_not_end_the_fill_of_another,
     a_column_that_one_side_drops_is_kept_on_the_other,
 );
 
@@ -366,6 +368,38 @@ fn no_edit_is_lost_to_a_rename_in_two_steps(pair: Pair) {
         &["1 10", "2 0", "3 30", "4 -", "5 5"],
     );
     assert_eq!(pair.conflict_summaries(), [""; 0]);
+}
+
+fn an_unpublished_delivery_follows_a_rename(pair: Pair) {
+    let table = "CREATE TABLE firm (id int PRIMARY KEY, credit int, name text)";
+    let pair = pair.with([table; 2], "{ name = 'firm' }");
+    let Pair { source, peer } = &pair;
+    source.execute("INSERT INTO firm (id, credit) VALUES (1, 1)");
+    source.run_once();
+    source.execute("UPDATE firm SET credit = 2");
+    source.crash_at("after-delivery");
+    for side in [source, peer] {
+        side.execute("ALTER TABLE firm RENAME COLUMN credit TO due");
+    }
+    peer.execute("UPDATE firm SET due = 3");
+    pair.comes_to(["SELECT due FROM firm"; 2], &["3"]);
+    assert_eq!(pair.conflict_summaries(), [""; 0]);
+}
+
+fn trusting_one_table_does_not_end_the_fill_of_another(pair: Pair) {
+    let tables = [
+        "CREATE TABLE firm (id int PRIMARY KEY, fax int); CREATE TABLE tag (id int PRIMARY KEY)",
+        "CREATE TABLE firm (id int PRIMARY KEY); CREATE TABLE tag (id int PRIMARY KEY)",
+    ];
+    let pair = pair.with(tables, "{ name = 'firm' }, { name = 'tag' }");
+    let Pair { source, peer } = &pair;
+    source.execute("INSERT INTO firm VALUES (1, 5), (2, NULL)");
+    source.run_once();
+    let trust = ["trust", "peer", "--table", "tag", "--yes"];
+    source.command(&trust).succeeds();
+    peer.execute("ALTER TABLE firm ADD fax int DEFAULT 7");
+    let faxes = "SELECT id, fax FROM firm ORDER BY id";
+    pair.comes_to([faxes; 2], &["1 5", "2 -"]);
 }
 
 fn a_column_that_one_side_drops_is_kept_on_the_other(pair: Pair) {

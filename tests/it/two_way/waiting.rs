@@ -5,6 +5,7 @@ use super::{Pair, keys};
 on_both!(
     a_waiting_row_is_shown_until_it_is_settled_or_withdrawn,
     two_new_rows_with_one_generated_key_wait_with_their_details,
+    a_row_stops_waiting_once_its_side_is_no_longer_read,
 );
 
 fn a_waiting_row_is_shown_until_it_is_settled_or_withdrawn(pair: Pair) {
@@ -76,4 +77,15 @@ fn two_new_rows_with_one_generated_key_wait_with_their_details(pair: Pair) {
     pair.settles_in(1);
     let owners = "SELECT concat(v.id, ' ', note) FROM visit v JOIN contact c ON c.id = contact ORDER BY note";
     assert_eq!(source.column(owners), ["-1 1", "-2 2"]);
+}
+
+fn a_row_stops_waiting_once_its_side_is_no_longer_read(pair: Pair) {
+    let pair = pair.loaded();
+    let Pair { source, peer } = &pair;
+    source.execute("ALTER TABLE contact ADD CHECK (phone < 100)");
+    peer.execute("UPDATE contact SET phone = 100 WHERE id = 1");
+    source.run_fails(1, &["contact is stuck"]);
+    pair.set_tables("direction = 'to-peer'", "direction = 'to-peer'");
+    source.run_once();
+    source.command(&["status", "--check"]).succeeds();
 }

@@ -35,6 +35,9 @@ const ROWS_A_BATCH: usize = 1000;
 const BYTES_A_BATCH: usize = 4 << 20;
 /// The checkpoint lists each waiting row that was refused.
 const MAX_WAITING: usize = 10_000;
+/// Why rows are put off in the source's turn. It tells that overflow from other errors.
+const PUT_OFF_BY_PEER: &str =
+    "the peer has locked rows, or deleted rows that the source has edited";
 
 #[derive(Clone, Copy)]
 pub(super) struct Terms<'a> {
@@ -152,18 +155,31 @@ impl<'a> Delivery<'a> {
         let first_refused = waiting
             .iter()
             .find_map(|it| Some((it.item.table, it.refusal()?)));
-        let cause = match first_refused {
-            Some((table, refusal)) => {
-                format!("{}: {}", self.terms.plan.tables[table].label, refusal.cause)
-            }
-            None => "rows are locked".to_owned(),
-        };
+        let mut causes = Vec::from_iter(first_refused.map(|(table, refusal)| {
+            format!("{}: {}", self.terms.plan.tables[table].label, refusal.cause)
+        }));
         let side = self.terms.giver.other();
+        if causes.is_empty() || waiting.iter().any(|it| matches!(it.reason, Reason::Later)) {
+            let cause = match (self.terms.conflict, side) {
+                (None, _) => "rows are locked",
+                (Some(_), Side::Peer) => PUT_OFF_BY_PEER,
+                (Some(_), Side::Source) => {
+                    "the source has locked rows, or deleted rows that the peer has edited"
+                }
+            };
+            causes.push(cause.to_owned());
+        }
+        let cause = causes.join("; and ");
         Kind::Held.error(format!(
             "more than {limit} rows wait for the {side}, so none is written; \
              correct this first: {cause}"
         ))
     }
+}
+
+/// Whether too many rows wait, some of which the peer's turn may set free.
+pub(super) fn awaits_peers_turn(error: &Error) -> bool {
+    error.kind == Kind::Held && error.message.contains(PUT_OFF_BY_PEER)
 }
 
 /// Rows that swap unique values, or refer to each other, go in only with each other.
