@@ -76,9 +76,9 @@ fn a_connector_whose_own_lock_is_held_says_so_and_writes_nothing(case: Case) {
     assert_eq!(west.column("SELECT id FROM east"), ["1"]);
 }
 
-matrix!(a_trigger_that_changes_a_synced_value_is_refused_until_the_column_is_ignored:
+matrix!(a_trigger_that_sets_an_ignored_column_needs_no_guard_and_comes_to_rest:
     postgres, mysql);
-fn a_trigger_that_changes_a_synced_value_is_refused_until_the_column_is_ignored(case: Case) {
+fn a_trigger_that_sets_an_ignored_column_needs_no_guard_and_comes_to_rest(case: Case) {
     let (east, west) = (case.rig(TABLES), case.rig(TABLES));
     east.execute("INSERT INTO east VALUES (1, 0, 1)");
     pair(&east, &west, "east");
@@ -98,20 +98,10 @@ fn a_trigger_that_changes_a_synced_value_is_refused_until_the_column_is_ignored(
     let rows =
         || [&east, &west].map(|side| side.value("SELECT CONCAT(kg, ' ', version) FROM east"));
 
-    east.cycle("UPDATE east SET kg = 5");
-    assert_eq!(east.run_once().events(), 0);
-    assert_eq!(rows(), ["5 2", "0 1"]);
-    let conflicts = east.records(&east.topic("conflict"));
-    assert_eq!(conflicts.len(), 1);
-    let cause = conflicts[0].value["cause"].as_str().unwrap();
-    assert!(
-        cause.contains("column version") && cause.contains("`ignore`"),
-        "{cause}"
-    );
-
     east.set_tables("{ name = 'east', ignore = ['version'] }");
+    east.execute("UPDATE east SET kg = 5");
     let settled = east.launch_once().spawn().finish().succeeds();
     assert!(!settled.stderr.contains("trigger"), "{}", settled.stderr);
-    assert_eq!(west.value("SELECT kg FROM east"), "5");
+    assert_eq!(rows(), ["5 2", "5 3"]);
     assert_eq!(east.run_once().events(), 0);
 }
