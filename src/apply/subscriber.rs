@@ -9,12 +9,15 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::batcher::Batcher;
 use super::feed::{Backlog, Feed, Unapplied};
+use super::lot::Lot;
+use super::mutation::Mutation;
 use super::position::Position;
 use super::published::table_names;
 use super::refusals::OnRefused;
 use super::request::Request;
-use super::retries::{Checking, RefusedCommit};
+use super::retries::{Checking, RefusedCommit, pause_after};
 use super::sink::Sink;
 use crate::config::{Config, TableName, ident};
 use crate::error::{Kind, Result};
@@ -351,5 +354,107 @@ impl<'a> Subscriber<'a> {
             tracing::info!(events, lsn = self.position.lsn, "applied");
         }
         Ok(Ok(()))
+    }
+
+    /// A batcher that has the parked rows, and an empty count for each of their tables. A row
+    /// leaves the position only in the transaction that writes or replaces it.
+    fn batcher(&mut self) -> Result<(Batcher, CountsByTable)> {
+        let mut lot = Lot::default();
+        let mut counts = CountsByTable::new();
+        for row in &self.position.parked {
+            let mappings = &mut self.feed.mappings;
+            let place =
+                mappings.of_schemas(&self.feed.checkpoint, row.event.schemas, &row.table)?;
+            let restored = place.and_then(|it| Mutation::from_stored(&row.event, &mappings[it]));
+            let Some((place, mutation)) = place.zip(restored) else {
+                return Err(Kind::Fatal.error(format!(
+                    "table {}, key {}: the parked row cannot be decoded, or its schema is lost; \
+                     run `strandline apply --reload`",
+                    row.table, row.key
+                )));
+            };
+            counts.entry(place).or_default();
+            lot.park_again(mutation, row);
+        }
+        // A soft delete marks the row under its old key.
+        let marks_rows = self.position.choice.soft_delete.is_some();
+        let splits_key_changes = marks_rows || self.sink.splits_key_changes();
+        Ok((
+            Batcher::new(splits_key_changes, self.options.on_refused, lot),
+            counts,
+        ))
+    }
+
+    /// Parked rows take a table's new columns before the sink does, or a later try would undo them.
+    fn is_retry_due(&mut self) -> Result<bool> {
+        if self.options.once || Instant::now() >= self.retry_at {
+            return Ok(true);
+        }
+        if self.position.parked.is_empty() || self.position.lsn != self.feed.checkpoint.head.lsn {
+            return Ok(false);
+        }
+        let followed = self.feed.followed(&self.position)?;
+        Ok(followed.iter().any(|place| !self.settled.contains(place)))
+    }
+
+    /// Tries all parked rows, in a transaction of their own.
+    fn retry_parked(&mut self) -> Result<()> {
+        if self.position.parked.is_empty() {
+            self.applied.checking_retries = Checking::AtCommit;
+            return Ok(());
+        }
+        let began = Instant::now();
+        self.observer.enter(Phase::Apply, None, None);
+        let (mut batcher, counts) = self.batcher()?;
+        if self.position.lsn == self.feed.checkpoint.head.lsn {
+            for place in self.feed.followed(&self.position)? {
+                batcher.follow(&self.feed.mappings[place]);
+            }
+        }
+        self.begin_batches(self.applied.checking_retries)?;
+        batcher.take_up_parked();
+        batcher.finish_cycle(self.sink.as_mut())?;
+        batcher.check_none_waits()?;
+        if let Err(error) = self.commit_batches(&batcher, 0, counts)? {
+            return Err(
+                error.retried_with(&mut self.applied.checking_retries, self.options.on_refused)
+            );
+        }
+        self.retry_at = Instant::now() + pause_after(began.elapsed());
+        Ok(())
+    }
+
+    fn begin_batches(&mut self, checking: Checking) -> Result<()> {
+        self.begin()?;
+        match checking {
+            Checking::AtCommit => Ok(()),
+            Checking::EachWrite => self.sink.check_each_write(),
+        }
+    }
+
+    /// Commits with the rows that the batcher has parked.
+    fn commit_batches(
+        &mut self,
+        batcher: &Batcher,
+        cycles: u64,
+        counts: CountsByTable,
+    ) -> Result<Result<(), RefusedCommit>> {
+        let before = std::mem::take(&mut self.position.parked).len();
+        self.position.parked = batcher.lot().to_stored();
+        let outcome = self.try_commit(cycles, counts)?;
+        let count = self.position.parked.len();
+        if outcome.is_ok() && count != before {
+            match self.position.parked.last().filter(|_| count > before) {
+                Some(row) => tracing::warn!(
+                    parked = count,
+                    "table {}, key {} is parked: {}; see `strandline parked`",
+                    row.table,
+                    row.key,
+                    row.cause()
+                ),
+                None => tracing::info!(parked = count, "parked rows have been written"),
+            }
+        }
+        Ok(outcome)
     }
 }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::Config;
+use crate::config::{Config, Side};
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::observe::lag::Lags;
@@ -198,6 +198,14 @@ impl Checkpoint {
             table.dead = dead;
         }
         swapped
+    }
+
+    /// The mirror takes the giver's row even where the receiver's wins, which may be the older one.
+    pub(crate) fn note_conflict_won(&mut self, label: &str, receiver: Side) {
+        let topics = self.topics.values_mut();
+        for table in topics.filter_map(|topic| topic.tables.get_mut(label)) {
+            table.sides[receiver as usize].conflicts_won += 1;
+        }
     }
 }
 

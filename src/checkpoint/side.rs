@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Checkpoint, is_default};
-use crate::config::Side;
+use super::is_default;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 
@@ -17,16 +16,6 @@ pub(crate) struct SideTable {
     /// Since that read. Each may have left the side with an older stamp than the mirror has.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) conflicts_won: u64,
-}
-
-impl Checkpoint {
-    /// The mirror takes the giver's row even where the receiver's wins, which may be the older one.
-    pub(crate) fn note_conflict_won(&mut self, label: &str, receiver: Side) {
-        let topics = self.topics.values_mut();
-        for table in topics.filter_map(|topic| topic.tables.get_mut(label)) {
-            table.sides[receiver as usize].conflicts_won += 1;
-        }
-    }
 }
 
 /// Where a table's rows are kept. What is hashed here is a format.

@@ -45,6 +45,7 @@ use crate::db;
 use crate::error::{FileLocation, Kind, Result};
 use crate::kafka::{properties, topics};
 use crate::observe::Observer;
+use crate::opaque::Carried;
 use crate::plan::Plan;
 use crate::source::advice::Database;
 use crate::stop;
@@ -199,7 +200,7 @@ impl Common {
             let mut ours = self.open_source(&config)?;
             let mut theirs = self.open_source(&peer)?;
             let agreement = agreement_now([(ours.as_mut(), &config), (theirs.as_mut(), &peer)])?;
-            Arc::make_mut(&mut config).agreement = Arc::new(agreement);
+            Arc::make_mut(&mut config).agreement = Some(Carried(Arc::new(agreement)));
         }
         Ok(config)
     }

@@ -182,7 +182,7 @@ impl ConfigFile {
             peer,
             side: super::Side::default(),
             source_default_schema: None,
-            agreement: Default::default(),
+            agreement: None,
             has_source: true,
             kafka,
             registry,

@@ -31,7 +31,6 @@ mod values;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -39,7 +38,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::{Kind, Result};
-use crate::plan::agreement::Agreement;
+use crate::opaque::Carried;
 use error::Problem;
 pub(crate) use error::nearest;
 use load::{Loader, ReadFor};
@@ -76,8 +75,9 @@ pub(crate) struct Config {
     pub(crate) side: Side,
     /// On the peer's side, the source's `default_schema`.
     pub(crate) source_default_schema: Option<String>,
-    /// What each side is planned with of the other's tables. No file has it.
-    pub(crate) agreement: Arc<Agreement>,
+    /// What each side is planned with of the other's tables. No file has it, and only the planner
+    /// knows its type.
+    pub(crate) agreement: Option<Carried>,
     /// False for a subscriber's own file.
     pub(crate) has_source: bool,
     pub(crate) kafka: KafkaConfig,

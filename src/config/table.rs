@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::decode::decode;
 use super::layer::Layer;
 use super::names::{TableName, TablePattern};
+use super::peer_names::PeerNames;
 use super::sync::TableSync;
 use super::table_section::TableSection;
 use super::values::Period;
@@ -84,6 +85,31 @@ impl TableConfig {
         for table in headers.chain(&mut self.sync.names.table) {
             *table = table.moved(from, to);
         }
+    }
+
+    /// Gives each setting that names one of the table's columns the name that it has under `names`.
+    pub(crate) fn rename_columns(&mut self, names: &PeerNames) {
+        if let Some(KeySpec::Columns(key)) = &mut self.key {
+            names.rename(key);
+        }
+        if let Method::Timestamp { modified: it, .. } | Method::Flag { column: it, .. } =
+            &mut self.method
+        {
+            names.rename([it]);
+        }
+        names.rename(self.columns.iter_mut().flatten());
+        names.rename(&mut self.exclude);
+        names.rename(&mut self.ignore);
+        names.rename(&mut self.as_text);
+        names.rename(&mut self.layer.reveal);
+        names.rename(&mut self.sync.additive);
+        names.rename(&mut self.sync.modified);
+        names.rename(self.references.iter_mut().flat_map(|it| &mut it.columns));
+    }
+
+    /// `None` for a pattern.
+    pub(super) fn name_on_peer(&self) -> Option<&TableName> {
+        self.sync.names.table.as_ref().or(self.name.exact())
     }
 }
 

@@ -207,7 +207,7 @@ pub(super) fn compare(plans: [&Plan; 2], openers: &[OpenPartner; 2]) -> Result<V
         problems.extend(grants.map_err(|error| on(side, error))?.iter().map(denied));
     }
     match (Sides { plans, partners }).missing() {
-        Ok(missing) => problems.extend(missing.into_iter().map(Error::from)),
+        Ok(missing) => problems.extend(missing.iter().map(|it| Kind::Config.error(it.to_string()))),
         Err(error) => problems.push(error),
     }
     Ok(problems)

@@ -5,12 +5,12 @@
 //! mirror can stand for. The form has the columns that both have, in the source's names and order.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::Plan;
 use super::column::{AvroType, DataType};
 use super::common_type::CommonType;
-use crate::config::Side;
+use crate::config::{Config, Side};
 
 /// What the sides offered when they were last compared. It is empty without a peer.
 #[derive(Debug, Default, PartialEq)]
@@ -36,6 +36,13 @@ pub(super) struct OfferedColumn {
 }
 
 impl Agreement {
+    /// The one under which this configuration is planned.
+    pub(crate) fn of(config: &Config) -> Arc<Self> {
+        static NONE: LazyLock<Arc<Agreement>> = LazyLock::new(Arc::default);
+        let given = config.agreement.clone().and_then(|it| it.0.downcast().ok());
+        given.unwrap_or_else(|| NONE.clone())
+    }
+
     /// Takes the source's plan and the peer's, whatever agreement they were made under.
     pub(crate) fn between(plans: [&Plan; 2]) -> Self {
         let offers = plans.map(|plan| {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::agreement::{Offer, OfferedColumn};
+use super::agreement::{Agreement, Offer, OfferedColumn};
 use super::catalog::{Attribute, Catalog, Relation};
 use super::column::{Column, Conversion};
 use super::draft::Draft;
@@ -51,7 +51,7 @@ impl Assembler<'_> {
             columns: draft.published.iter().map(offered).collect(),
         });
         let label = config.published_name(draft.name).to_string();
-        if let Some(terms) = config.agreement.terms(config.side, &label, &offer) {
+        if let Some(terms) = Agreement::of(config).terms(config.side, &label, &offer) {
             draft.accept(terms);
         }
         draft.offer = Some(offer);

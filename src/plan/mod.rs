@@ -173,7 +173,8 @@ impl Plan {
         let outboxes = outboxes.iter().filter_map(assemble);
         plan.outboxes = outboxes.map(|table| Outbox { table }).collect();
         plan.is_beyond_agreement = plan.tables.iter().any(|table| {
-            let is_known = |offer| config.agreement.knows(config.side, &table.label, offer);
+            let is_known =
+                |offer| agreement::Agreement::of(config).knows(config.side, &table.label, offer);
             !table.offer.iter().all(is_known)
         });
         references::resolve(&links, &mut plan);

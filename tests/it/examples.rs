@@ -129,7 +129,7 @@ fn secured() {
 fn every_example_has_a_test() {
     let tests = concat!(
         include_str!("examples.rs"),
-        include_str!("../sqlserver/commands.rs")
+        include_str!("../sqlserver/example.rs")
     );
     for file in files_in(Path::new(DIRECTORY)) {
         let name = file.file_name().unwrap().to_str().unwrap();

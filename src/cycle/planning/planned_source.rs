@@ -9,6 +9,7 @@ use crate::config::Config;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::observe::lag::Lags;
+use crate::opaque::Carried;
 use crate::plan::Plan;
 use crate::plan::agreement::Agreement;
 use crate::source::{Since, Snapshot, SnapshotInfo, Source};
@@ -78,8 +79,8 @@ impl PlannedSource {
 
     /// The next plan is made under this agreement.
     pub(crate) fn adopt(&mut self, agreement: &Arc<Agreement>) {
-        if self.config.agreement != *agreement {
-            Arc::make_mut(&mut self.config).agreement = agreement.clone();
+        if Agreement::of(&self.config) != *agreement {
+            Arc::make_mut(&mut self.config).agreement = Some(Carried(agreement.clone()));
         }
     }
 
@@ -112,7 +113,7 @@ impl Planner {
         lags: Lags,
     ) -> Result<Arc<Plan>> {
         let reusable = self.last.as_ref().filter(|last| last.has_same_lags(&lags));
-        let reusable = reusable.filter(|last| Arc::ptr_eq(&last.agreement, &config.agreement));
+        let reusable = reusable.filter(|last| Arc::ptr_eq(&last.agreement, &Agreement::of(config)));
         if let Some(last) = reusable
             && last.is_current(snapshot.info())
             && config.source.config_table.is_none()
@@ -141,7 +142,7 @@ impl Planner {
         self.last = Some(Planned {
             description,
             lags,
-            agreement: config.agreement.clone(),
+            agreement: Agreement::of(config),
             plan: plan.clone(),
             position: snapshot.info().timeline.position(),
             incarnation: snapshot.info().incarnation.clone(),

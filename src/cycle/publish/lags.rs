@@ -7,7 +7,6 @@ use crate::checkpoint::sync::{SideState, SyncState};
 use crate::config::Side;
 use crate::cycle::context::Logged;
 use crate::cycle::read::outcome::{CycleRead, LeftOut, Origin};
-use crate::cycle::two_way::fill;
 use crate::observe::lag::{LagReason, Lags};
 use crate::plan::{Plan, Table};
 
@@ -24,7 +23,7 @@ pub(super) fn record(
         note_waiting_rows(sync.of(cycle.origin.side().other()), plan, cycle);
         if is_last_turn {
             for (table, _) in cycle.read_tables(plan) {
-                fill::forget_filled_columns(sync, table);
+                forget_filled_columns(sync, table);
             }
         }
         lagging = stuck(sync);
@@ -104,4 +103,16 @@ fn partly_waiting(plan: &Plan, cycle: &CycleRead) -> Lags {
         }
     }
     lags
+}
+
+/// Call once both sides have had their turn with the table.
+fn forget_filled_columns(state: &mut SyncState, table: &Table) {
+    let label = &table.label;
+    let is_done = state.sides.iter().all(|it| !it.waiting.contains_key(label));
+    if is_done && let Some(columns) = state.lone_columns.get_mut(label) {
+        columns.retain(|column, _| table.output.value.layout.position(column).is_none());
+        if columns.is_empty() {
+            state.lone_columns.remove(label);
+        }
+    }
 }

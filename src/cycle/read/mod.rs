@@ -9,6 +9,7 @@ mod candidates;
 mod compare;
 mod key_slice;
 mod loading;
+mod mass_loss;
 pub(crate) mod outcome;
 mod prepare;
 pub(crate) mod reading;

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use super::accident;
 use super::sink::Streamed;
 use crate::capture;
 use crate::capture::sweep::Comparison;
@@ -12,14 +11,14 @@ use crate::checkpoint::load::Load;
 use crate::checkpoint::side::StorageId;
 use crate::checkpoint::sync::WaitingRows;
 use crate::checkpoint::{Checkpoint, Marks, ServerState, Stamp};
-use crate::config::{MaxDeletes, Side};
+use crate::config::Side;
 use crate::cycle::diff::bad_rows::DeadLetter;
 use crate::cycle::outbox::read::OutboxRead;
 use crate::delta::matching::Matching;
 use crate::delta::order::Ordered;
 use crate::delta::spool::Spool;
 use crate::delta::{Change, Delta};
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::observe::audit::TableAudit;
 use crate::observe::lag::Lags;
 use crate::plan::{Plan, Table};
@@ -236,67 +235,6 @@ impl CycleRead {
             }
         }
         self.delta = delivered;
-        Ok(())
-    }
-
-    /// The guards against mass loss: a two-way connector's own, and `max_deletes`.
-    pub(crate) fn check_deletes(&self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
-        if self.origin != Origin::Source {
-            accident::check(self, plan, checkpoint)?;
-        }
-        for (index, table) in plan.tables.iter().enumerate() {
-            let Some(limit) = table.settings().max_deletes else {
-                continue;
-            };
-            let counts = self.delta.counts(index);
-            let published = checkpoint.table(table).map_or(0, |state| state.digest.rows);
-            let side = self.origin.side();
-            let is_untrusted = checkpoint.trusted_for(table) == Some(side.other());
-            let is_undone = match self.origin {
-                Origin::Untrusted(_) => true,
-                Origin::Repair(_, Undo::All) => is_untrusted,
-                Origin::Source | Origin::Journal => false,
-                // Such a turn passes none of these changes on, and removes no row.
-                _ if is_untrusted => continue,
-                _ => false,
-            };
-            let (lost, rows) = if is_undone {
-                // The rows that only an untrusted side has are about to be deleted from it.
-                (
-                    counts.creates,
-                    (published + counts.creates).saturating_sub(counts.deletes),
-                )
-            } else {
-                (counts.deletes, published)
-            };
-            let is_exceeded = match limit {
-                MaxDeletes::Count(count) => lost > count,
-                MaxDeletes::Percent(share) => lost as f64 * 100.0 > rows as f64 * share,
-            };
-            let is_allowed =
-                checkpoint.allows_deletes(table) || checkpoint.has_previewed_repair(table);
-            if !is_exceeded || is_allowed {
-                continue;
-            }
-            let gone = format!("{lost} of its {rows} rows are gone");
-            let (loss, remedy) = match self.origin {
-                _ if is_undone => (
-                    format!(
-                        "to trust the {} would delete {lost} of the {side}'s {rows} rows",
-                        side.other()
-                    ),
-                    "copy the rows to the trusted side",
-                ),
-                Origin::Source | Origin::Journal => (gone, "bring the rows back"),
-                _ => (format!("on the {side}, {gone}"), "bring the rows back"),
-            };
-            let label = &table.label;
-            let error = Kind::Held.error(format!(
-                "{label}: {loss}, more than max_deletes = {limit} allows, so nothing is published; \
-                 {remedy}, or run `strandline allow-deletes {label}`"
-            ));
-            return Err(error.caused_by([label]));
-        }
         Ok(())
     }
 }

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::{in_sources_names, peers_lags, unlike};
+use super::peers_names::{in_sources_names, peers_lags, unlike};
 use crate::cycle::leadership::Leadership;
 use crate::cycle::planning::holds::Holds;
 use crate::cycle::planning::planned_source::PlannedSource;

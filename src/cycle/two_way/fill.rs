@@ -33,18 +33,6 @@ pub(super) fn note_lone_columns(state: &mut SyncState, cycle: &Cycle) -> Result<
     Ok(())
 }
 
-/// Call once both sides have had their turn with the table.
-pub(crate) fn forget_filled_columns(state: &mut SyncState, table: &Table) {
-    let label = &table.label;
-    let is_done = state.sides.iter().all(|it| !it.waiting.contains_key(label));
-    if is_done && let Some(columns) = state.lone_columns.get_mut(label) {
-        columns.retain(|column, _| table.output.value.layout.position(column).is_none());
-        if columns.is_empty() {
-            state.lone_columns.remove(label);
-        }
-    }
-}
-
 /// The columns of one table that are being filled.
 pub(super) struct Fills<'a> {
     layout: &'a Layout,

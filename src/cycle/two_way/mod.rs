@@ -14,10 +14,11 @@ mod committed;
 pub(crate) mod conflict;
 pub(crate) mod delivery;
 mod exchange;
-pub(super) mod fill;
+mod fill;
 mod journal;
 pub(crate) mod ledger;
 mod meeting;
+mod peers_names;
 mod repair;
 mod suspicion;
 
@@ -32,7 +33,7 @@ use super::planning::planned_source::{PlannedSnapshot, PlannedSource};
 use super::read::outcome::{CycleRead, Origin, Undo};
 use super::read::reading::{AnySnapshot, Reading};
 use super::{Cycle, Outcome};
-use crate::config::{Config, Side, TableName};
+use crate::config::{Config, Side};
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::observe::lag::{Lag, LagReason, Lags};
@@ -40,6 +41,7 @@ use crate::plan::{Plan, two_way};
 use crate::source::Source;
 
 use ledger::{OpenPartner, Partners, on};
+use peers_names::{in_sources_names, peers_lags, unlike};
 
 /// The second database, and the ways to write to both.
 pub(crate) struct Peer {
@@ -388,27 +390,6 @@ fn read_peer(
     }
 }
 
-/// The label by which one side knows the other's table.
-fn relabel(label: &str, rename: impl Fn(&TableName) -> TableName) -> String {
-    let name = label.parse();
-    name.map_or_else(|_| label.to_owned(), |name| rename(&name).to_string())
-}
-
-/// Holds go by the source's names.
-fn in_sources_names(config: &Config, mut error: Error) -> Error {
-    for label in &mut error.tables {
-        *label = relabel(label, |name| config.published_name(name));
-    }
-    error
-}
-
-/// The tables that lag, by the peer's names.
-fn peers_lags(config: &Config, sources_plan: &Plan) -> Lags {
-    let renamed =
-        |(label, lag): (&String, &Lag)| (relabel(label, |name| config.own_name(name)), lag.clone());
-    sources_plan.lagging.iter().map(renamed).collect()
-}
-
 /// Fails for a table that only the peer's plan has held, so that the source's leaves it out too.
 fn check_same_lags(plan: &Plan, given: &Lags) -> Result<()> {
     let is_new = |(label, lag): &(&String, &Lag)| {
@@ -417,15 +398,6 @@ fn check_same_lags(plan: &Plan, given: &Lags) -> Result<()> {
     match plan.lagging.iter().find(is_new) {
         Some((label, lag)) => Err(Kind::Held.error(&lag.cause).caused_by([label])),
         None => Ok(()),
-    }
-}
-
-/// A table that the peer lacks may be on its way, as in a migration.
-fn unlike(error: Error) -> Error {
-    let error = on(Side::Peer, error);
-    match error.kind {
-        Kind::Config => two_way::must_be_alike(&error.message).caused_by(error.tables),
-        _ => error,
     }
 }
 

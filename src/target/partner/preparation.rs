@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use super::keys::span;
 use super::{Counter, KeyGenerator, Partner, Recount};
 use crate::config::{Direction, Side};
-use crate::error::{Error, Kind, Result, some_of};
+use crate::error::{Kind, Result, some_of};
 use crate::plan::{Plan, Table};
 
 /// Something that the sides lack.
@@ -38,12 +38,6 @@ impl std::fmt::Display for Preparation {
             }
         }
         Ok(())
-    }
-}
-
-impl From<Preparation> for Error {
-    fn from(preparation: Preparation) -> Self {
-        Kind::Config.error(preparation.to_string())
     }
 }
 

@@ -11,24 +11,24 @@ mod merge;
 mod receiver;
 mod restamps;
 pub(super) mod rounds;
+mod terms;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::Path;
 
 use super::change::{RowChange, WaitingReferences};
 use super::journal::{Journal, Note};
-use crate::checkpoint::sync::{RefusalId, SyncState, WaitingRows};
-use crate::config::{ConflictRule, Side};
+use crate::checkpoint::sync::WaitingRows;
+use crate::config::Side;
 use crate::delta::cascade::{Acts, RowId};
 use crate::error::{Error, Kind, Result};
-use crate::plan::Plan;
 use crate::target::queue::{MAX_BYTES, Queue, Reason, Taken, Waiting};
 use crate::target::{Partner, RefusalKind};
 pub(crate) use judge::{Decision, Judge, is_two_way, two_way_references};
 pub(crate) use merge::Merger;
 use receiver::Receiver;
 pub(super) use restamps::Restamps;
+pub(super) use terms::Terms;
 use waiting::{Refusals, Tally};
 
 const ROWS_A_BATCH: usize = 1000;
@@ -39,25 +39,6 @@ const MAX_WAITING: usize = 10_000;
 const PUT_OFF_BY_PEER: &str =
     "the peer has locked rows, or deleted rows that the source has edited";
 
-#[derive(Clone, Copy)]
-pub(super) struct Terms<'a> {
-    /// The receiver's.
-    pub(super) plan: &'a Plan,
-    pub(super) giver: Side,
-    /// Without a rule, the receiver's rows are overwritten.
-    pub(super) conflict: Option<ConflictRule>,
-    /// The tables whose rows are overwritten whatever the rule.
-    pub(super) overwritten: &'a BTreeSet<usize>,
-    /// The rows that the receiver has refused before are not among the changes, and still wait.
-    pub(super) is_partial: bool,
-    /// The receiver's refusals that have had their conflict record.
-    pub(super) recorded: &'a BTreeSet<RefusalId>,
-    /// The source's and the peer's.
-    pub(super) restamps: [&'a Restamps; 2],
-    pub(super) state: &'a SyncState,
-    pub(super) spill: &'a Path,
-}
-
 struct Delivery<'a> {
     terms: Terms<'a>,
     batch: Vec<RowChange>,
@@ -66,7 +47,7 @@ struct Delivery<'a> {
     receiver: Receiver<'a>,
 }
 
-pub(super) struct Delivered {
+pub(crate) struct Delivered {
     pub(super) journal: Journal,
     /// By table and key.
     pub(super) waiting: HashSet<(usize, Vec<u8>)>,

@@ -15,10 +15,10 @@ use crate::target::Partner;
 /// A third round is needed only if the application edits another deleted row in between.
 const MAX_ROUNDS: usize = 8;
 
-pub(in crate::cycle::two_way) type Push<'a> = &'a mut dyn FnMut(RowChange) -> Result<()>;
+pub(crate) type Push<'a> = &'a mut dyn FnMut(RowChange) -> Result<()>;
 
 /// `each_change` gives the changes of `delta` in an order that is valid for the giver.
-pub(in crate::cycle::two_way) fn deliver(
+pub(crate) fn deliver(
     partner: &mut dyn Partner,
     terms: Terms,
     delta: &Delta,

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::Terms;
+use super::terms::Terms;
 use crate::checkpoint::sync::{RefusalId, WaitingRows};
 use crate::cycle::two_way::change::RowChange;
 use crate::target::queue::{Reason, Waiting};
