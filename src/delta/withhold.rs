@@ -16,6 +16,14 @@ use crate::error::Result;
 /// wait as a whole.
 const MAX_PASSES: usize = 32;
 
+/// What becomes of the details that have let go of a header whose change waits.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Cascades {
+    GoAhead,
+    /// In two-way sync the header may yet stay, and must then have them.
+    Wait,
+}
+
 /// What a change asks of the others. Each value is a token of [`Matching`].
 #[derive(Default)]
 struct Ties {
@@ -29,7 +37,12 @@ struct Ties {
 }
 
 impl Ties {
-    fn of(change: &Change, constraints: Constraints, matching: &Matching) -> Result<Self> {
+    fn of(
+        change: &Change,
+        constraints: Constraints,
+        matching: &Matching,
+        cascades: Cascades,
+    ) -> Result<Self> {
         let values = |end: Constrained| -> Result<_> {
             if end.fields.table != change.table {
                 return Ok((None, None));
@@ -43,9 +56,15 @@ impl Ties {
             let (old, new) = values(detail)?;
             ties.keeps.extend(old);
             ties.takes.extend(new);
+            let let_go = old.filter(|_| new.is_none());
             let (old, new) = values(header)?;
             ties.gives_up.extend(old);
             ties.bars.extend(new);
+            if cascades == Cascades::Wait {
+                // The header holds its value, and the detail waits as one that would give it up.
+                ties.keeps.extend(old);
+                ties.gives_up.extend(let_go);
+            }
         }
         for unique in constraints.unique_fields() {
             // A value that is handed over goes with both of its changes, or with neither.
@@ -73,6 +92,7 @@ impl WithheldChanges {
         tables: &BTreeSet<usize>,
         is_guarded: impl Fn(&Change) -> bool,
         constraints: Constraints,
+        cascades: Cascades,
         classify: Classify,
     ) -> Result<Option<Self>> {
         let matching = Matching::of_sets(delta, vec![tables.clone()], constraints, classify)?;
@@ -89,7 +109,7 @@ impl WithheldChanges {
                     if waiting.contains(place)? {
                         return Ok(());
                     }
-                    let ties = Ties::of(&change, constraints, &matching)?;
+                    let ties = Ties::of(&change, constraints, &matching, cascades)?;
                     if is_guarded(&change) || waiting.blocks(&ties)? {
                         has_grown = true;
                         waiting.add(place, &ties)?;
@@ -132,6 +152,7 @@ pub(crate) fn withhold(
     delta: &mut Delta,
     guarded: &[&Fields],
     constraints: Constraints,
+    cascades: Cascades,
     classify: Classify,
 ) -> Result<Vec<u64>> {
     let is_guarded = |change: &Change| {
@@ -149,7 +170,14 @@ pub(crate) fn withhold(
         return Ok(vec![0; delta.tables.len()]);
     }
     let related = with_relatives(threatened, constraints);
-    let kept = match WithheldChanges::find(delta, &related, is_guarded, constraints, classify)? {
+    let kept = match WithheldChanges::find(
+        delta,
+        &related,
+        is_guarded,
+        constraints,
+        cascades,
+        classify,
+    )? {
         Some(waiting) => delta.filtered_by_place(|place, _| Ok(!waiting.contains(place)?))?,
         None => delta.filtered(|change| !related.contains(&change.table))?,
     };

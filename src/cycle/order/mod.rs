@@ -80,9 +80,17 @@ pub(super) fn withhold(
     // An untrusted side's changes are undone and never published, so they break no reference.
     let other = Some(baseline.config.side.other());
     guarded.retain(|header| baseline.checkpoint.trusted_for(&plan.tables[header.table]) != other);
-    withhold::withhold(delta, &guarded, plan.constraints(), &mut |field, values| {
-        classify(snapshot, plan, field, values)
-    })
+    let cascades = match baseline.config.peer {
+        Some(_) => withhold::Cascades::Wait,
+        None => withhold::Cascades::GoAhead,
+    };
+    withhold::withhold(
+        delta,
+        &guarded,
+        plan.constraints(),
+        cascades,
+        &mut |field, values| classify(snapshot, plan, field, values),
+    )
 }
 
 fn classify(

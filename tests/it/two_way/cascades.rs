@@ -90,6 +90,21 @@ fn diff_shows_the_rows_that_come_back_and_deletes_none_of_them() {
     assert!(!shown.contains("deleted"), "{shown}");
 }
 
+#[test]
+fn a_delete_that_waits_for_a_paused_table_keeps_its_other_details() {
+    let pair = with_details(Pair::new(Rig::postgres), "");
+    let Pair { source, peer } = &pair;
+    let expected = details(peer, 1);
+    source.command(&["pause", "photo"]).succeeds();
+    source.execute("DELETE FROM contact WHERE id = 1");
+    source.run_once();
+    assert_eq!(details(peer, 1), expected);
+    peer.execute("UPDATE contact SET phone = 1 WHERE id = 1");
+    source.command(&["resume", "photo"]).succeeds();
+    pair.settles_in(1);
+    assert_eq!(details(source, 1), expected);
+}
+
 fn a_header_that_waits_keeps_its_details_waiting(pair: Pair) {
     let pair = with_details(pair, "");
     let Pair { source, peer } = &pair;
