@@ -100,7 +100,12 @@ fn a_delete_that_waits_for_a_paused_table_keeps_its_other_details() {
     source.run_once();
     assert_eq!(details(peer, 1), expected);
     peer.execute("UPDATE contact SET phone = 1 WHERE id = 1");
-    source.command(&["resume", "photo"]).succeeds();
+    // With all of its details left out, the edit alone must not bring the contact back.
+    source.command(&["pause", "visit", "phoned"]).succeeds();
+    source.run_once();
+    source
+        .command(&["resume", "photo", "visit", "phoned"])
+        .succeeds();
     pair.settles_in(1);
     assert_eq!(details(source, 1), expected);
 }

@@ -165,8 +165,9 @@ impl<'a> Judge<'a> {
     }
 
     fn has_details(&self, table: usize) -> bool {
-        self.common_rule(table).is_some()
-            && two_way_references(self.plan).any(|it| it.header.table == table)
+        let has_lagging_details = self.plan.guards.iter().any(|it| it.header.table == table);
+        let is_header = two_way_references(self.plan).any(|it| it.header.table == table);
+        self.rule(table).conflict.is_some() && (is_header || has_lagging_details)
     }
 
     /// A deleted header stays with the details that the receiver gave it, if those will be read.
