@@ -4,9 +4,9 @@
 
 use num_bigint::BigInt;
 
+use super::totals;
 use crate::config::{ConflictRule, Side};
-use crate::event::avro;
-use crate::event::layout::{Layout, Wire};
+use crate::event::layout::Layout;
 use crate::event::original::Cell;
 
 pub(crate) struct Rule<'a> {
@@ -211,11 +211,7 @@ impl Rule<'_> {
     }
 
     fn number(&self, field: usize, row: &RowCells) -> Option<BigInt> {
-        let mut value = row[field].value?;
-        match self.layout.fields[field].wire {
-            Wire::Bytes => avro::take_bytes(&mut value).map(BigInt::from_signed_bytes_be),
-            _ => avro::take_long(&mut value).map(BigInt::from),
-        }
+        totals::decode(&self.layout.fields[field].wire, row[field].value?)
     }
 
     /// A field's three values. `None` if the field is not additive, or one of them is NULL.
@@ -228,14 +224,7 @@ impl Rule<'_> {
     }
 
     fn sum(&self, field: usize, [base, given, held]: [BigInt; 3]) -> Option<Vec<u8>> {
-        let sum = given + held - base;
-        let mut value = Vec::new();
-        match self.layout.fields[field].wire {
-            Wire::Bytes => avro::put_bytes(&mut value, &sum.to_signed_bytes_be()),
-            Wire::Int => avro::put_long(&mut value, i32::try_from(sum).ok()?.into()),
-            _ => avro::put_long(&mut value, sum.try_into().ok()?),
-        }
-        Some(value)
+        totals::encode(&self.layout.fields[field].wire, given + held - base)
     }
 
     fn differing(&self, first: &RowCells, second: &RowCells) -> impl Iterator<Item = usize> {

@@ -22,6 +22,7 @@ mod ring;
 mod schedule;
 pub(crate) mod sort;
 pub(crate) mod spool;
+pub(crate) mod totals;
 pub(crate) mod withhold;
 
 use std::collections::BTreeSet;

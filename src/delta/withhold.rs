@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use super::index::HashIndex;
 use super::matching::{Classify, Matching};
 use super::reference::{Constrained, Constraints, Fields};
+use super::totals::Totals;
 use super::{Change, Delta};
 use crate::error::Result;
 
@@ -147,10 +148,12 @@ impl WithheldChanges {
     }
 }
 
-/// A lagging table may point at `guarded`. Returns how many changes wait, by table.
+/// A lagging table may point at `guarded`, and its rows may have added to `totals`. Returns how many
+/// changes wait, by table.
 pub(crate) fn withhold(
     delta: &mut Delta,
     guarded: &[&Fields],
+    totals: &[Totals],
     constraints: Constraints,
     cascades: Cascades,
     classify: Classify,
@@ -158,10 +161,11 @@ pub(crate) fn withhold(
     let is_guarded = |change: &Change| {
         let loses =
             |fields: &&Fields| fields.table == change.table && fields.lost(change).is_some();
-        guarded.iter().any(loses)
+        guarded.iter().any(loses) || totals.iter().any(|it| it.are_moved_by(change))
     };
     let mut threatened = BTreeSet::new();
-    for table in BTreeSet::from_iter(guarded.iter().map(|fields| fields.table)) {
+    let tables = guarded.iter().map(|fields| fields.table);
+    for table in BTreeSet::from_iter(tables.chain(totals.iter().map(|it| it.table))) {
         if delta.any(table, is_guarded)? {
             threatened.insert(table);
         }

@@ -6,6 +6,7 @@
 //! say which values are equal.
 
 pub(super) mod late;
+pub(super) mod totals;
 
 use super::context::Context;
 use super::diff::Baseline;
@@ -80,13 +81,22 @@ pub(super) fn withhold(
     // An untrusted side's changes are undone and never published, so they break no reference.
     let other = Some(baseline.config.side.other());
     guarded.retain(|header| baseline.checkpoint.trusted_for(&plan.tables[header.table]) != other);
-    let cascades = match baseline.config.peer {
-        Some(_) => withhold::Cascades::Wait,
-        None => withhold::Cascades::GoAhead,
+    // A total goes to the other side only with the details that it counts, which may yet be lost.
+    let headers = guarded.iter().map(|header| header.table).collect();
+    let (cascades, mut totals) = match baseline.config.peer {
+        Some(_) => (withhold::Cascades::Wait, totals::totals_from(plan, headers)),
+        None => (withhold::Cascades::GoAhead, Vec::new()),
     };
+    totals.retain(|it| {
+        baseline
+            .checkpoint
+            .trusted_for(&plan.tables[it.table])
+            .is_none()
+    });
     withhold::withhold(
         delta,
         &guarded,
+        &totals,
         plan.constraints(),
         cascades,
         &mut |field, values| classify(snapshot, plan, field, values),
