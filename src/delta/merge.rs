@@ -2,9 +2,11 @@
 //!
 //! Invariant: a value that only one side has changed is kept. A [`Clash`] names any other.
 
+pub(crate) mod headers;
+pub(crate) mod totals;
+
 use num_bigint::BigInt;
 
-use super::totals;
 use crate::config::{ConflictRule, Side};
 use crate::event::layout::Layout;
 use crate::event::original::Cell;
@@ -195,8 +197,13 @@ impl Rule<'_> {
 
     /// Whether the rows differ in a field that is not ignored.
     pub(crate) fn differ(&self, first: &[u8], second: &[u8]) -> bool {
+        !self.edited(first, second).is_empty()
+    }
+
+    /// The fields in which the rows differ, and that are not ignored.
+    pub(crate) fn edited(&self, first: &[u8], second: &[u8]) -> Vec<usize> {
         let [first, second] = [first, second].map(|it| Vec::from_iter(self.layout.cells(it)));
-        self.differing(&first, &second).next().is_some()
+        self.differing(&first, &second).collect()
     }
 
     /// `Some(None)` for NULL, and `None` for a number that is too large.

@@ -22,7 +22,6 @@ mod ring;
 mod schedule;
 pub(crate) mod sort;
 pub(crate) mod spool;
-pub(crate) mod totals;
 pub(crate) mod withhold;
 
 use std::collections::BTreeSet;

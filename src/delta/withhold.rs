@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 
 use super::index::HashIndex;
 use super::matching::{Classify, Matching};
+use super::merge::totals::Totals;
 use super::reference::{Constrained, Constraints, Fields};
-use super::totals::Totals;
 use super::{Change, Delta};
 use crate::error::Result;
 

@@ -29,12 +29,30 @@ pub(crate) trait Partner: Target {
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool>;
+    /// [`Self::current`] for the rows that refer to a row, or that it refers to.
+    fn linked(
+        &mut self,
+        table: &Table,
+        mapping: &TableMapping,
+        link: &Link,
+        locks: bool,
+        visit: &mut dyn FnMut(source::Row) -> Result<()>,
+    ) -> Result<bool>;
     /// Whether these deletes would set off a foreign key's action in one of the `synced` tables.
     fn would_cascade(&mut self, synced: &[Table], deletes: &Batch) -> Result<bool>;
     /// [`Target::write`], for rows of the `synced` tables. No trigger runs that does more than
     /// stamp a row. In other tables, foreign keys act as they do for the application, and a delete
     /// that only such a table forbids is refused as [`super::RefusalKind::Permanent`].
     fn write_changes(&mut self, synced: &[Table], batches: &[Batch]) -> Result<Verdict>;
+
+    /// Whether a trigger of the table may do more than set columns of its own row.
+    fn has_acting_triggers(&mut self, table: &Table) -> Result<bool>;
+    /// Writes as the application would, and proves nothing. Only for nested work that is then undone,
+    /// which after a refusal must be at once.
+    fn write_with_triggers(&mut self, batch: &Batch) -> Result<Verdict>;
+    /// Begins a part of the transaction that can be undone alone. Parts do not overlap.
+    fn begin_nested(&mut self) -> Result<()>;
+    fn end_nested(&mut self, ending: Ending) -> Result<()>;
 
     /// Undoes all since [`Self::begin_exchange`], and begins again.
     fn start_over(&mut self) -> Result<()>;
@@ -58,6 +76,21 @@ pub(crate) trait Partner: Target {
     fn unguarded_triggers(&mut self, table: &Table) -> Result<Vec<UnguardedTrigger>>;
     /// The statements that would grant what is missing to write these tables.
     fn missing_grants(&mut self, tables: &[Table]) -> Result<Vec<String>>;
+}
+
+/// Leads from one row to those of another table that have its values.
+pub(crate) struct Link<'a> {
+    pub(crate) mapping: &'a TableMapping,
+    pub(crate) image: &'a [u8],
+    /// Fields of the image, none of them NULL, and the other table's field for each.
+    pub(crate) from: &'a [usize],
+    pub(crate) to: &'a [usize],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Ending {
+    Keep,
+    Undo,
 }
 
 /// How a generator is to count from now on.

@@ -24,6 +24,7 @@ mod editors;
 mod keys;
 mod merging;
 mod safety;
+mod totals;
 mod triggers;
 mod unlike;
 mod waiting;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::delta::totals::Totals;
+use crate::delta::merge::totals::Totals;
 use crate::plan::Plan;
 
 /// `None` for a table without `additive` columns.

@@ -113,11 +113,16 @@ fn deliver(
     };
     let partner = partners.sides[receiver as usize].as_mut();
     let sync = checkpoint.head.sync.clone().unwrap_or_default();
+    let is_exchanged = |&table: &usize| {
+        let state = checkpoint.table(&plan.tables[table]);
+        state.is_some_and(|state| state.peer.is_some())
+    };
     let terms = Terms {
         plan: receivers_plan,
         giver,
         conflict: rule,
         overwritten: &repair::trusting(giver, plan, checkpoint),
+        exchanged: &(0..plan.tables.len()).filter(is_exchanged).collect(),
         is_partial: matches!(read.origin, Origin::Repair(..)),
         recorded: &sync.sides[receiver as usize].refused,
         restamps: partners.ledgers.each_ref().map(|it| &it.restamps),

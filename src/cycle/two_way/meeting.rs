@@ -161,12 +161,15 @@ fn candidates(journal: &Journal, plan: &Plan, spill: &Path) -> Result<BTreeMap<u
             let today = &table.output.value.layout;
             let projection = Projection::across_renames(&then, today, &table.row.renamable);
             tables.insert(number, (position, projection));
+            // A table in which only totals were corrected has no row here, and must be read again.
+            candidates
+                .entry(position)
+                .or_insert_with(|| Sorter::new(spill));
             Ok(())
         }
         JournalRecord::Row { table, key, image } => {
             let (position, projection) = tables.get(&table).ok_or_else(journal::damaged)?;
-            let sorter = candidates.entry(*position);
-            let sorter = sorter.or_insert_with(|| Sorter::new(spill));
+            let sorter = candidates.get_mut(position).ok_or_else(journal::damaged)?;
             let Some(image) = image else {
                 return sorter.push(key, [&[candidate::GONE], &[]]);
             };

@@ -4,19 +4,21 @@
 //! one side's lock while it asks for the other's, so with a shared lock two connectors of opposite
 //! roles would wait for each other.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Executor, Matched, OwnTable, Purpose, SqlTarget, TableNames, TargetType, Write};
 use crate::config::TableName;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::event::envelope::Op;
 use crate::plan::Table;
 use crate::source::{self, Read, Rows};
-use crate::target::partner::{Counter, KeyGenerator, Recount, UnguardedTrigger};
+use crate::target::partner::{Counter, Ending, KeyGenerator, Link, Recount, UnguardedTrigger};
 use crate::target::{
     Batch, Partner, Refusal, RefusalKind, StoredPosition, TableMapping, Target, Verdict,
+    WriteResult, verdict,
 };
 
 /// The form in which [`Partner::current`] gives its rows.
@@ -29,6 +31,7 @@ pub(crate) const WHOLE_ROWS: Read = Read::Images {
 #[derive(Default)]
 pub(crate) struct ExchangeState {
     generated_keys: HashMap<TableName, bool>,
+    acting_triggers: HashMap<TableName, bool>,
     /// The server has been told which tables are synced.
     knows_synced: bool,
     /// The tables whose triggers have been looked at, and the refusal for each that has a wrong one.
@@ -49,6 +52,17 @@ pub(crate) trait TwoWayServer: Executor {
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool>;
+    /// `tables` are the one that the link leads from, and the one that it leads to.
+    fn linked(
+        &mut self,
+        table: &Table,
+        tables: [&Matched<Self>; 2],
+        link: &Link,
+        locks: bool,
+        visit: &mut dyn FnMut(source::Row) -> Result<()>,
+    ) -> Result<bool>;
+    fn has_acting_triggers(&self, table: &Table) -> Result<bool>;
+    fn write_with_triggers(&mut self, write: &Write<Self::Type>) -> WriteResult;
     fn set_synced(&mut self, tables: &[Table]);
     fn would_cascade(&mut self, deletes: &Write<Self::Type>) -> Result<bool>;
     /// Whether a row of a synced table refers to one of these, by any foreign key.
@@ -73,6 +87,11 @@ impl<D: TwoWayServer> SqlTarget<D> {
         if !std::mem::replace(&mut self.exchange.knows_synced, true) {
             self.server.set_synced(tables);
         }
+    }
+
+    fn run_on_savepoint(&self, command: &str) -> Result<()> {
+        let ran = self.server.run(&format!("{command} strandline_nested"));
+        ran.map_err(|error| error.into_error("a savepoint"))
     }
 
     /// A trigger may have been created since the start.
@@ -138,6 +157,18 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
         self.server.current(table, &stored, images, locks, visit)
     }
 
+    fn linked(
+        &mut self,
+        table: &Table,
+        mapping: &TableMapping,
+        link: &Link,
+        locks: bool,
+        visit: &mut dyn FnMut(source::Row) -> Result<()>,
+    ) -> Result<bool> {
+        let (from, to) = (self.table(link.mapping)?, self.table(mapping)?);
+        self.server.linked(table, [&from, &to], link, locks, visit)
+    }
+
     fn would_cascade(&mut self, synced: &[Table], deletes: &Batch) -> Result<bool> {
         self.set_synced(synced);
         let table = self.table(deletes.mapping)?;
@@ -156,6 +187,37 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
             Ok(()) => Ok(Ok(())),
             Err(refusal) => self.explain(refusal, batches).map(Err),
         }
+    }
+
+    fn has_acting_triggers(&mut self, table: &Table) -> Result<bool> {
+        Ok(
+            match self.exchange.acting_triggers.entry(table.name.clone()) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(unknown) => *unknown.insert(self.server.has_acting_triggers(table)?),
+            },
+        )
+    }
+
+    fn write_with_triggers(&mut self, batch: &Batch) -> Result<Verdict> {
+        let table = self.table(batch.mapping)?;
+        match verdict(self.server.write_with_triggers(&(table, batch))) {
+            // A trigger may need a privilege or a setting that only the application has.
+            Err(error) if matches!(error.kind, Kind::Fatal | Kind::Config) => {
+                Ok(Err(Refusal::because(error.message)))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn begin_nested(&mut self) -> Result<()> {
+        self.run_on_savepoint("SAVEPOINT")
+    }
+
+    fn end_nested(&mut self, ending: Ending) -> Result<()> {
+        if ending == Ending::Undo {
+            self.run_on_savepoint("ROLLBACK TO SAVEPOINT")?;
+        }
+        self.run_on_savepoint("RELEASE SAVEPOINT")
     }
 
     fn start_over(&mut self) -> Result<()> {

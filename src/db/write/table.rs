@@ -224,6 +224,14 @@ impl<T: TargetType> TargetTable<T> {
         find_column::<T, _>(&self.columns, |column| &column.name, name)
     }
 
+    /// The columns that have these fields, in their order.
+    pub(crate) fn columns_of(&self, fields: &[usize]) -> Result<Vec<&TargetColumn<T>>> {
+        let column = |&field: &usize| self.columns.iter().find(|it| it.field == field);
+        let columns = Option::from_iter(fields.iter().map(column));
+        let altered = || format!("{} changed while it was being written", self.name);
+        columns.ok_or_else(|| Kind::Conflict.error(altered()))
+    }
+
     /// Whether the table has the columns by which the mapping's rows are told apart.
     pub(super) fn identifies_rows(&self) -> bool {
         if self.is_keyless {

@@ -17,7 +17,7 @@ use crate::source::{
     self, Acknowledgement, ColumnOf, ConfigRow, Count, Extent, Question, Read, Rows, Snapshot,
     SnapshotInfo, Source, Stamp,
 };
-use crate::target::partner::{Counter, KeyGenerator, Recount, UnguardedTrigger};
+use crate::target::partner::{Counter, Ending, KeyGenerator, Link, Recount, UnguardedTrigger};
 use crate::target::{
     self, Batch, Contents, Partner, Refusal, RefusalKind, RowDigest, StoredPosition, TableMapping,
     Target, Verdict,
@@ -385,7 +385,15 @@ impl Partner for Writer {
         Ok(false)
     }
 
+    fn has_acting_triggers(&mut self, _: &Table) -> Result<bool> {
+        Ok(false)
+    }
+
     unasked! {
+        linked(&Table, &TableMapping, &Link, bool, &mut dyn FnMut(source::Row) -> Result<()>) -> bool;
+        write_with_triggers(&Batch) -> Verdict;
+        begin_nested() -> ();
+        end_nested(Ending) -> ();
         key_generators(&Table) -> Vec<Option<KeyGenerator>>;
         furthest_key(&Table, &str, Counter) -> Option<i128>;
         recounting(&Table, &Recount) -> Vec<String>;

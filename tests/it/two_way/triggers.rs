@@ -14,7 +14,7 @@ on_both!(
 );
 
 /// `body` is the same for both servers, but for `SET`.
-fn add_trigger(side: &Rig, name: &str, moment: &str, body: &str) {
+pub(super) fn add_trigger(side: &Rig, name: &str, moment: &str, body: &str) {
     side.execute(&if side.is_postgres() {
         let body = body.replace("SET NEW", "NEW");
         format!(

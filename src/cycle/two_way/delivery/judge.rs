@@ -2,11 +2,13 @@
 //!
 //! Invariant: a delivery and `diff` decide here, so one shows what the other does.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::dispute::Dispute;
 use super::restamps::{Restamps, Stamp};
 use crate::checkpoint::sync::SyncState;
 use crate::config::{ConflictRule, Direction, Side};
+use crate::cycle::order::totals::{totals_from, totals_of};
 use crate::cycle::two_way::change::RowChange;
 use crate::cycle::two_way::conflict::{Conflict, Contested};
 use crate::cycle::two_way::fill::Fills;
@@ -25,6 +27,10 @@ pub(crate) struct Judge<'a> {
     overwritten: BTreeSet<usize>,
     /// The source's and the peer's.
     restamps: Option<[&'a Restamps; 2]>,
+    /// Those of this delivery.
+    pub(super) new_restamps: Restamps,
+    /// The tables that have totals above them, each with whether it was exchanged before.
+    counted: BTreeMap<usize, bool>,
     /// By a table's position in the plan.
     fills: Vec<Fills<'a>>,
     /// The receiver's tables whose next read must compare every row.
@@ -39,6 +45,7 @@ pub(crate) struct Decision {
     pub(super) replaces: Option<Vec<u8>>,
     /// When users last edited the row, if the receiver's edit may yet meet a later one.
     pub(super) edited: Option<Stamp>,
+    pub(super) dispute: Option<Dispute>,
 }
 
 impl Decision {
@@ -62,6 +69,8 @@ impl<'a> Judge<'a> {
             conflict,
             overwritten: BTreeSet::new(),
             restamps: None,
+            new_restamps: Restamps::default(),
+            counted: BTreeMap::new(),
             fills: plan.tables.iter().map(|it| Fills::new(it, state)).collect(),
             to_read_again: BTreeSet::new(),
         }
@@ -77,6 +86,16 @@ impl<'a> Judge<'a> {
     pub(super) fn heeding(self, restamps: [&'a Restamps; 2]) -> Self {
         let restamps = Some(restamps);
         Self { restamps, ..self }
+    }
+
+    /// Both sides have had a turn with the `exchanged` tables before.
+    pub(super) fn minding_totals(self, exchanged: &BTreeSet<usize>) -> Self {
+        let references = self.plan.references.iter();
+        let counted = references
+            .filter(|it| !totals_from(self.plan, [it.header.table].into()).is_empty())
+            .map(|it| (it.detail.table, exchanged.contains(&it.detail.table)))
+            .collect();
+        Self { counted, ..self }
     }
 
     /// `spared` is `Some` for a part of a delete that has lost, and has the fields that it cleared.
@@ -122,6 +141,7 @@ impl<'a> Judge<'a> {
         let edited = stamps
             .filter(|_| keeps_an_edit)
             .map(|[source, peer]| source.max(peer));
+        let dispute = self.dispute(change.table, versions, &write);
         let clash = clash.or(stand_in.and_then(|it| it.clash));
         let conflict = clash.map(|clash| contested.decided(clash));
         if is_read_again {
@@ -135,7 +155,43 @@ impl<'a> Judge<'a> {
             conflict,
             replaces,
             edited,
+            dispute,
         })
+    }
+
+    pub(super) fn dispute(
+        &self,
+        table: usize,
+        versions: Versions,
+        write: &Merged,
+    ) -> Option<Dispute> {
+        let was_exchanged = *self.counted.get(&table)?;
+        // The rows that both sides have at a table's first exchange are in both totals already.
+        if versions.base.is_none() && (!was_exchanged || versions.held.is_none()) {
+            return None;
+        }
+        let rule = self.rule(table);
+        rule.conflict?;
+        Dispute::of(&self.plan.tables[table], &rule, versions, write)
+    }
+
+    /// Notes that a write of ours has taken the receiver's row from one image to the other.
+    pub(super) fn note_restamp(&mut self, index: usize, key: &[u8], images: [&[u8]; 2]) {
+        let (table, rule) = (&self.plan.tables[index], self.rule(index));
+        if rule.conflict == Some(ConflictRule::Latest)
+            && let [Some(old), Some(ours)] = images.map(|image| rule.stamp_of(image))
+        {
+            let users = self.users_stamp(self.giver.other(), table, key, old);
+            self.new_restamps.note(table, key, ours, users);
+        }
+    }
+
+    fn users_stamp(&self, side: Side, table: &Table, key: &[u8], stamp: Stamp) -> Stamp {
+        let new = (side != self.giver).then_some(&self.new_restamps);
+        let lists = new
+            .into_iter()
+            .chain(self.restamps.map(|it| it[side as usize]));
+        lists.fold(stamp, |stamp, list| list.of_users(table, key, stamp))
     }
 
     fn common_rule(&self, table: usize) -> Option<ConflictRule> {
@@ -150,16 +206,16 @@ impl<'a> Judge<'a> {
             versions,
             ..
         } = contested;
-        let restamps = self
-            .restamps
-            .filter(|_| rule.conflict == Some(ConflictRule::Latest))?;
+        if self.restamps.is_none() || rule.conflict != Some(ConflictRule::Latest) {
+            return None;
+        }
         let [source, peer] = Side::BOTH.map(|side| {
             let image = if side == self.giver {
                 versions.given
             } else {
                 versions.held
             };
-            Some(restamps[side as usize].of_users(table, key, rule.stamp_of(image?)?))
+            Some(self.users_stamp(side, table, key, rule.stamp_of(image?)?))
         });
         Some([source?, peer?])
     }
@@ -209,13 +265,12 @@ impl<'a> Judge<'a> {
         let table = &self.plan.tables[index];
         let layout = &table.output.value.layout;
         let settings = table.settings();
-        let additive = settings.sync.additive.iter();
         let conflict = self.common_rule(index).filter(|_| is_two_way(table));
         Rule {
             layout,
             ignored: &table.row.ignored,
             modified: settings.modified().and_then(|it| table.field(it)),
-            additive: additive.filter_map(|it| table.field(it)).collect(),
+            additive: totals_of(self.plan, index).map_or(Vec::new(), |it| it.fields),
             giver: self.giver,
             conflict: conflict.map(|common| settings.sync.conflict.unwrap_or(common)),
         }

@@ -2,16 +2,21 @@
 //!
 //! ```text
 //!  changes ──batches──▶ queue ──▶ receiver: lock (merge.rs), decide (judge.rs), write, journal
+//!                                    where both sides have changed a row: trial.rs, corrections.rs
 //! ```
 //!
 //! Invariant: a change is accepted and in the journal, or waits with all that depend on it.
 
+mod corrections;
+mod dispute;
 mod judge;
 mod merge;
 mod receiver;
 mod restamps;
 pub(super) mod rounds;
+mod rows;
 mod terms;
+mod trial;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -20,6 +25,7 @@ use super::change::{RowChange, WaitingReferences};
 use super::journal::{Journal, Note};
 use crate::checkpoint::sync::WaitingRows;
 use crate::config::Side;
+use crate::delta::Delta;
 use crate::delta::cascade::{Acts, RowId};
 use crate::error::{Error, Kind, Result};
 use crate::target::queue::{MAX_BYTES, Queue, Reason, Taken, Waiting};
@@ -61,16 +67,22 @@ pub(crate) struct Delivered {
 }
 
 impl<'a> Delivery<'a> {
-    fn new(partner: &'a mut dyn Partner, terms: Terms<'a>, acts: Option<&'a Acts<'a>>) -> Self {
+    fn new(
+        partner: &'a mut dyn Partner,
+        terms: Terms<'a>,
+        delta: &'a Delta,
+        acts: Option<&'a Acts<'a>>,
+    ) -> Self {
         let judge = Judge::new(terms.plan, terms.giver, terms.conflict, terms.state)
             .overwriting(terms.overwritten.clone())
-            .heeding(terms.restamps);
+            .heeding(terms.restamps)
+            .minding_totals(terms.exchanged);
         Self {
             terms,
             batch: Vec::new(),
             batch_bytes: 0,
             queue: Queue::new(MAX_WAITING, WaitingReferences::new(&terms.plan.references)),
-            receiver: Receiver::new(Merger::new(partner, judge, acts), terms.spill),
+            receiver: Receiver::new(Merger::new(partner, judge, acts), delta, terms.spill),
         }
     }
 
@@ -101,7 +113,7 @@ impl<'a> Delivery<'a> {
         if self.terms.is_partial {
             tally.refused.extend(self.terms.recorded);
         }
-        let restamps = std::mem::take(&mut self.receiver.restamps);
+        let restamps = self.receiver.take_restamps();
         let (mut journal, stayed, kept) = self.receiver.finish();
         // Only a delivery that has a journal is committed, and has its tables read again.
         if tally.refused != *self.terms.recorded || !kept.is_empty() {

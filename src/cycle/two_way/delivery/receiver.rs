@@ -6,17 +6,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use super::corrections::Corrections;
 use super::judge::Decision;
 use super::merge::{Locking, Merger};
 use super::restamps::Restamps;
 use crate::cycle::two_way::change::RowChange;
 use crate::cycle::two_way::conflict::Conflict;
 use crate::cycle::two_way::journal::{Journal, Note};
+use crate::delta::Delta;
 use crate::delta::cascade::RowId;
+use crate::delta::merge::headers::ChangedHeaders;
 use crate::delta::merge::{Clash, ClashKind, Merged};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::event::key;
+use crate::target::partner::Ending;
 use crate::target::queue::{Answer, Writer};
 use crate::target::{Batch, EventRow, Refusal, RefusalKind, Verdict};
 
@@ -27,7 +31,7 @@ pub(super) struct Receiver<'a> {
     stayed: Vec<RowId>,
     /// The tables whose schema the journal has.
     named_tables: BTreeSet<usize>,
-    pub(super) restamps: Restamps,
+    changed_headers: ChangedHeaders<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,6 +64,18 @@ impl Writer<RowChange> for Receiver<'_> {
             .judge
             .contested(change, change.before.as_deref());
         let conflict = contested.decided(clash);
+        let judge = &self.merger.judge;
+        let kept = Decision {
+            write: Merged::Nothing,
+            conflict: None,
+            replaces: None,
+            edited: None,
+            dispute: judge.dispute(change.table, contested.versions, &Merged::Nothing),
+        };
+        match self.settle(&[change], &[kept], Cascades::Refuse)? {
+            Answer::Done => {}
+            answer => return Ok(answer),
+        }
         self.merger.judge.to_read_again.insert(change.table);
         self.stayed.push(RowId::of(change.table, &change.key));
         self.accept(change, Some(conflict))?;
@@ -68,14 +84,18 @@ impl Writer<RowChange> for Receiver<'_> {
 }
 
 impl<'a> Receiver<'a> {
-    pub(super) fn new(merger: Merger<'a>, spill: &Path) -> Self {
+    pub(super) fn new(merger: Merger<'a>, delta: &'a Delta, spill: &Path) -> Self {
         Self {
             merger,
             journal: Journal::new(spill),
             stayed: Vec::new(),
             named_tables: BTreeSet::new(),
-            restamps: Restamps::default(),
+            changed_headers: ChangedHeaders::new(delta),
         }
+    }
+
+    pub(super) fn take_restamps(&mut self) -> Restamps {
+        std::mem::take(&mut self.merger.judge.new_restamps)
     }
 
     /// The journal, the rows that stay, and the tables that the receiver is to read again.
@@ -96,8 +116,9 @@ impl<'a> Receiver<'a> {
             Ok(decisions) => decisions,
             Err(answer) => return Ok(answer),
         };
-        if let Err(refusal) = self.carry_out(changes, &decisions, cascades)? {
-            return Ok(Answer::Refused(refusal));
+        match self.settle(changes, &decisions, cascades)? {
+            Answer::Done => {}
+            answer => return Ok(answer),
         }
         self.note_restamps(changes, &decisions)?;
         for (change, decision) in changes.iter().zip(decisions) {
@@ -109,6 +130,53 @@ impl<'a> Receiver<'a> {
         Ok(Answer::Done)
     }
 
+    /// Writes the rows together with the corrections of their totals, or nothing.
+    fn settle(
+        &mut self,
+        changes: &[&RowChange],
+        decisions: &[Decision],
+        cascades: Cascades,
+    ) -> Result<Answer> {
+        let mut corrections = Corrections::default();
+        for (&change, decision) in changes.iter().zip(decisions) {
+            let (merger, changed) = (&mut self.merger, &mut self.changed_headers);
+            if let Some(dispute) = &decision.dispute
+                && let Err(answer) = corrections.add(merger, changed, (change, dispute))?
+            {
+                return Ok(answer);
+            }
+        }
+        if corrections.is_empty() {
+            return self
+                .carry_out(changes, decisions, cascades)
+                .map(Answer::from);
+        }
+
+        self.merger.partner.begin_nested()?;
+        let written = match self.carry_out(changes, decisions, cascades)? {
+            Ok(()) => corrections.write(&mut self.merger)?,
+            Err(refusal) => Err(refusal),
+        };
+        let corrected = match written {
+            Ok(corrected) => corrected,
+            Err(refusal) => {
+                self.merger.partner.end_nested(Ending::Undo)?;
+                return Ok(Answer::Refused(refusal));
+            }
+        };
+        self.merger.partner.end_nested(Ending::Keep)?;
+        for (old, new) in corrected {
+            self.name_table(old.table)?;
+            let judge = &mut self.merger.judge;
+            // No trigger need have stamped the row.
+            judge.to_read_again.insert(old.table);
+            if let Some(new) = new {
+                judge.note_restamp(old.table, &old.key, [&old.image, &new]);
+            }
+        }
+        Ok(Answer::Done)
+    }
+
     fn note_restamps(&mut self, changes: &[&RowChange], decisions: &[Decision]) -> Result<()> {
         let pairs = changes.iter().zip(decisions);
         let edited = pairs.filter_map(|(change, decision)| Some((*change, decision.edited?)));
@@ -116,8 +184,8 @@ impl<'a> Receiver<'a> {
         let stamps = self.merger.stamps(&changes)?;
         for ((change, users), ours) in changes.iter().zip(edited).zip(stamps) {
             let table = &self.merger.judge.plan.tables[change.table];
-            self.restamps
-                .note(table, &change.key, ours.unwrap_or(users), users);
+            let restamps = &mut self.merger.judge.new_restamps;
+            restamps.note(table, &change.key, ours.unwrap_or(users), users);
         }
         Ok(())
     }
@@ -169,16 +237,21 @@ impl<'a> Receiver<'a> {
         }
     }
 
-    fn accept(&mut self, change: &RowChange, conflict: Option<Conflict>) -> Result<()> {
-        if self.named_tables.insert(change.table) {
-            let table = &self.merger.judge.plan.tables[change.table];
+    fn name_table(&mut self, number: usize) -> Result<()> {
+        if self.named_tables.insert(number) {
+            let table = &self.merger.judge.plan.tables[number];
             let schema = table.output.value.text.clone();
             self.journal.push_note(&Note::Table {
-                number: change.table,
+                number,
                 label: table.label.clone(),
                 schema,
             })?;
         }
+        Ok(())
+    }
+
+    fn accept(&mut self, change: &RowChange, conflict: Option<Conflict>) -> Result<()> {
+        self.name_table(change.table)?;
         self.journal.push_row(change)?;
         match conflict {
             Some(conflict) => self.journal.push_note(&Note::Conflict(conflict)),

@@ -27,7 +27,7 @@ pub(crate) fn deliver(
     let mut acts: Option<Acts> = None;
     let mut refusals = Default::default();
     for _ in 0..MAX_ROUNDS {
-        let mut delivery = Delivery::new(partner, terms, acts.as_ref());
+        let mut delivery = Delivery::new(partner, terms, delta, acts.as_ref());
         each_change(&mut |change| delivery.push(change))?;
         let delivered = delivery.finish(&mut refusals)?;
         let is_whole = delivered.stayed.is_empty() && delivered.waiting.is_empty();

@@ -17,6 +17,8 @@ pub(crate) struct Terms<'a> {
     pub(crate) conflict: Option<ConflictRule>,
     /// The tables whose rows are overwritten whatever the rule.
     pub(crate) overwritten: &'a BTreeSet<usize>,
+    /// The tables that both sides have had a turn with before.
+    pub(crate) exchanged: &'a BTreeSet<usize>,
     /// The rows that the receiver has refused before are not among the changes, and still wait.
     pub(crate) is_partial: bool,
     /// The receiver's refusals that have had their conflict record.

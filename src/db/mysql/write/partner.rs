@@ -7,12 +7,12 @@ use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::Connection;
 use crate::db::rowwise::decoder::RowDecoder;
-use crate::db::rowwise::write::{Referrer, TableSteps, Values, finding, referred_rows};
+use crate::db::rowwise::write::{Referrer, TableSteps, Values, finding, referred_rows, sharing};
 use crate::db::write::{Matched, OwnTable, TargetServer, TwoWayServer, WHOLE_ROWS, Write};
 use crate::error::Result;
 use crate::plan::Table;
 use crate::source;
-use crate::target::partner::{KeyGenerator, Recount, UnguardedTrigger};
+use crate::target::partner::{KeyGenerator, Link, Recount, UnguardedTrigger};
 use crate::target::{WriteResult, verdict};
 
 /// The protocol's limit for a value.
@@ -33,34 +33,39 @@ impl TwoWayServer for MySqlWriter {
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool> {
-        let watched = self.transaction.watched.entry(table.name.clone());
-        watched.or_insert_with(|| {
-            let lock = Lock {
-                table: Some(table.name.clone()),
-                query: format!("SELECT 1 FROM {}", stored.sql),
-            };
-            self.session.give_way_with(&self.watch, vec![lock])
-        });
         let keys = images.iter().map(|image| Values::of_event(stored, image));
         let conditions = Result::from_iter(keys).and_then(|it: Vec<_>| finding(stored, it.iter()));
         let conditions = conditions.map_err(|refusal| refusal.into_error(&table.name))?;
+        self.visit_found(table, stored, conditions, locks, visit)
+    }
 
-        let mut decoder = RowDecoder::<MyType>::new(table, WHOLE_ROWS, ANY_SIZE);
-        let locking = if locks { " FOR UPDATE SKIP LOCKED" } else { "" };
-        for condition in conditions {
-            let rows = format!("FROM {} WHERE {condition}", stored.sql);
-            let query = format!("SELECT {} {rows}{locking}", decoder.columns);
-            let mut visited = 0;
-            self.session.each_values(&query, &mut |values| {
-                visited += 1;
-                visit(decoder.decode(values))
-            })?;
-            let count = format!("SELECT COUNT(*) {rows}");
-            if locks && self.session.row::<u64>(&count)? != visited {
-                return Ok(false);
-            }
-        }
-        Ok(true)
+    fn linked(
+        &mut self,
+        table: &Table,
+        [from, to]: [&Matched<Self>; 2],
+        link: &Link,
+        locks: bool,
+        visit: &mut dyn FnMut(source::Row) -> Result<()>,
+    ) -> Result<bool> {
+        let columns = [from.columns_of(link.from)?, to.columns_of(link.to)?];
+        let values = Values::of_event(from, link.image);
+        let condition = values.and_then(|values| sharing(from, &values, columns));
+        let condition = condition.map_err(|refusal| refusal.into_error(&table.name))?;
+        self.visit_found(table, to, vec![condition], locks, visit)
+    }
+
+    fn has_acting_triggers(&self, table: &Table) -> Result<bool> {
+        triggers::may_act(&self.session, table)
+    }
+
+    fn write_with_triggers(&mut self, (table, batch): &Write<MyType>) -> WriteResult {
+        let change = TableSteps::new(table, batch.at).plan(self, batch.op, &batch.rows, false)?;
+        let set = |value| format!("SET @{} = {value}", triggers::VARIABLE);
+        self.run(&set("NULL"))?;
+        let written = change.write(self);
+        // No rollback would set it again, so this also runs after a failure.
+        self.run(&set("1"))?;
+        written
     }
 
     fn set_synced(&mut self, tables: &[Table]) {
@@ -135,6 +140,40 @@ impl TwoWayServer for MySqlWriter {
 }
 
 impl MySqlWriter {
+    fn visit_found(
+        &mut self,
+        table: &Table,
+        stored: &Matched<Self>,
+        conditions: Vec<String>,
+        locks: bool,
+        visit: &mut dyn FnMut(source::Row) -> Result<()>,
+    ) -> Result<bool> {
+        let watched = self.transaction.watched.entry(table.name.clone());
+        watched.or_insert_with(|| {
+            let lock = Lock {
+                table: Some(table.name.clone()),
+                query: format!("SELECT 1 FROM {}", stored.sql),
+            };
+            self.session.give_way_with(&self.watch, vec![lock])
+        });
+        let mut decoder = RowDecoder::<MyType>::new(table, WHOLE_ROWS, ANY_SIZE);
+        let locking = if locks { " FOR UPDATE SKIP LOCKED" } else { "" };
+        for condition in conditions {
+            let rows = format!("FROM {} WHERE {condition}", stored.sql);
+            let query = format!("SELECT {} {rows}{locking}", decoder.columns);
+            let mut visited = 0;
+            self.session.each_values(&query, &mut |values| {
+                visited += 1;
+                visit(decoder.decode(values))
+            })?;
+            let count = format!("SELECT COUNT(*) {rows}");
+            if locks && self.session.row::<u64>(&count)? != visited {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Whether a row of a synced table refers to one of these, by a foreign key that `counts`.
     fn are_referred_to(
         &mut self,

@@ -17,7 +17,8 @@ use crate::target::partner::UnguardedTrigger;
 /// Is 1 in a two-way connector's sessions. Users' triggers name it, so it is a format.
 pub(super) const VARIABLE: &str = "strandline_two_way";
 
-pub(super) fn unguarded(session: &Session, table: &Table) -> Result<Vec<UnguardedTrigger>> {
+/// The name, the moment and the body of each, in the order in which they fire.
+fn read(session: &Session, table: &Table) -> Result<Vec<(String, String, String)>> {
     let TableName {
         schema,
         table: name,
@@ -31,19 +32,32 @@ pub(super) fn unguarded(session: &Session, table: &Table) -> Result<Vec<Unguarde
             identifier(schema)
         )));
     }
-    let triggers: Vec<(String, String, String)> = session.rows(&format!(
+    Ok(session.rows(&format!(
         "SELECT TRIGGER_NAME, CONCAT(ACTION_TIMING, EVENT_MANIPULATION), ACTION_STATEMENT
          FROM information_schema.TRIGGERS
          WHERE EVENT_OBJECT_SCHEMA = {} AND EVENT_OBJECT_TABLE = {} ORDER BY 2, ACTION_ORDER",
         literal(schema),
         literal(name)
-    ))?;
+    ))?)
+}
+
+fn is_a_trackers(name: &str) -> bool {
+    name.starts_with("strandline_")
+}
+
+/// Whether a trigger may do more than set columns of its own row.
+pub(super) fn may_act(session: &Session, table: &Table) -> Result<bool> {
+    let mut triggers = read(session, table)?.into_iter();
+    Ok(triggers.any(|(name, _, body)| !is_a_trackers(&name) && assigned_columns(&body).is_none()))
+}
+
+pub(super) fn unguarded(session: &Session, table: &Table) -> Result<Vec<UnguardedTrigger>> {
+    let triggers = read(session, table)?;
     let mut unguarded = Vec::new();
     for (place, (name, moment, body)) in triggers.iter().enumerate() {
-        let is_a_trackers = name.starts_with("strandline_");
         let only_stamps = assigned_columns(body)
             .is_some_and(|columns| !columns.iter().any(|it| is_compared(it, table)));
-        if is_a_trackers || only_stamps || mentions(body, VARIABLE) {
+        if is_a_trackers(name) || only_stamps || mentions(body, VARIABLE) {
             continue;
         }
         let next = triggers.get(place + 1).filter(|next| next.1 == *moment);

@@ -8,6 +8,7 @@ use tokio_postgres::types::Type;
 use super::incoming::TextArrays;
 use super::references::References;
 use super::relation::{Action, TargetAttribute, refers};
+use super::statements::WriteStatements;
 use super::table::{PgColumn, PgTable};
 use super::{PostgresWriter, key_generators, triggers};
 use crate::db::postgres::names::Quoted;
@@ -17,8 +18,8 @@ use crate::db::write::{OwnTable, TwoWayServer, WHOLE_ROWS, Write};
 use crate::error::{Kind, Result};
 use crate::plan::Table;
 use crate::source;
-use crate::target::EventRow;
-use crate::target::partner::{KeyGenerator, Recount, UnguardedTrigger};
+use crate::target::partner::{KeyGenerator, Link, Recount, UnguardedTrigger};
+use crate::target::{EventRow, WriteResult};
 
 const MAY_WRITE: &str = "
     has_table_privilege($1, 'INSERT') AND has_table_privilege($1, 'UPDATE')
@@ -33,10 +34,10 @@ const GRANT_FOR_OWN_TABLES: &str = "
             THEN format('GRANT USAGE, CREATE ON SCHEMA strandline TO %I', current_user) END)::text";
 
 /// A condition on the row `t`. The other side's integers may be wider, and then match no row.
-fn has_incoming_value(column: &PgColumn) -> String {
-    let (incoming, own) = (column.incoming(), &column.sql_type);
+fn has_value(column: &PgColumn, incoming: &str) -> String {
+    let own = &column.sql_type;
     if own.is_array || !["int2", "int4", "int8"].contains(&own.item_type.as_str()) {
-        return column.equals("t", &incoming);
+        return column.equals("t", incoming);
     }
     let fits = format!("{incoming}::numeric BETWEEN {} AND {}", i64::MIN, i64::MAX);
     let value = format!("CASE WHEN {fits} THEN {incoming}::int8 END");
@@ -48,7 +49,7 @@ fn stored_rows(table: &PgTable, rows: &[EventRow]) -> Result<(String, TextArrays
     let mut parameters = TextArrays::default();
     let wanted = parameters.add(table, |column| column.is_key, rows);
     let wanted = wanted.map_err(|refusal| refusal.into_error(&table.name))?;
-    let has_key = Vec::from_iter(table.key().map(has_incoming_value)).join(" AND ");
+    let has_key = Vec::from_iter(table.key().map(|it| has_value(it, &it.incoming()))).join(" AND ");
     let from = format!("{} t JOIN {wanted} i ON {has_key}", table.sql);
     Ok((from, parameters))
 }
@@ -60,8 +61,6 @@ impl TwoWayServer for PostgresWriter {
                   PRIMARY KEY (connector, place)",
     };
 
-    /// Finds the rows' places first, since `COPY` takes no parameters and alone gives a read's
-    /// form.
     fn current(
         &mut self,
         table: &Table,
@@ -77,26 +76,54 @@ impl TwoWayServer for PostgresWriter {
         };
         let rows: Vec<_> = images.iter().map(row).collect();
         let (found, parameters) = stored_rows(stored, &rows)?;
-        let skip_locked = "FOR UPDATE OF t SKIP LOCKED";
-        let locking = if locks { skip_locked } else { "" };
-        let query = format!(
-            "SELECT json_build_array(ARRAY(SELECT t.ctid FROM {found} {locking}),
-                                     (SELECT count(*) FROM {found}))::text"
-        );
-        let (places, count): (Vec<String>, usize) =
-            self.session.json(&query, &parameters.typed())?;
-        if places.len() != count || places.is_empty() {
-            return Ok(places.len() == count);
-        }
-        let places = list(places.iter().map(|place| literal(place)));
-        let is_found = format!("ctid = ANY (ARRAY[{places}]::tid[])");
-        let image = image(table);
-        let query = format!("SELECT {image} FROM {} WHERE {is_found}", stored.sql);
-        let mut decoder = RowDecoder::new(table, WHOLE_ROWS);
-        let name = &table.name;
-        let altered = || Kind::Conflict.error(format!("{name} changed while it was being written"));
-        let mut visit = |row: &[u8]| visit(decoder.decode(row).ok_or_else(altered)?);
-        self.session.copy(&query, &mut visit).map(|()| true)
+        self.visit_found(table, stored, (&found, &parameters), locks, visit)
+    }
+
+    fn linked(
+        &mut self,
+        table: &Table,
+        [from, to]: [&Rc<PgTable>; 2],
+        link: &Link,
+        locks: bool,
+        visit: &mut dyn FnMut(source::Row) -> Result<()>,
+    ) -> Result<bool> {
+        let row = EventRow {
+            key: &[],
+            image: link.image,
+            replaces: None,
+        };
+        let mut parameters = TextArrays::default();
+        let wanted = parameters.add(from, |column| link.from.contains(&column.field), &[row]);
+        let wanted = wanted.map_err(|refusal| refusal.into_error(&from.name))?;
+        let pairs = from
+            .columns_of(link.from)?
+            .into_iter()
+            .zip(to.columns_of(link.to)?);
+        let matches = Vec::from_iter(pairs.map(|(from, to)| has_value(to, &from.incoming())));
+        let found = format!("{} t JOIN {wanted} i ON {}", to.sql, matches.join(" AND "));
+        self.visit_found(table, to, (&found, &parameters), locks, visit)
+    }
+
+    fn has_acting_triggers(&self, table: &Table) -> Result<bool> {
+        triggers::may_act(&self.session, table)
+    }
+
+    fn write_with_triggers(&mut self, (table, batch): &Write<TargetAttribute>) -> WriteResult {
+        let mut parameters = TextArrays::default();
+        let statements = WriteStatements {
+            table: table.clone(),
+            op: batch.op,
+            at: batch.at,
+            rows: parameters.add(table, |_| true, &batch.rows)?,
+            changes_keys: false,
+            is_one_snapshot: true,
+        };
+        let (session, variable) = (&self.session, triggers::VARIABLE);
+        session.script(&format!("SET LOCAL {variable} = ''"))?;
+        // After a refusal, the rollback sets it again.
+        session.run_steps(&statements.steps(), &parameters.typed())?;
+        session.script(&format!("SET LOCAL {variable} = 'on'"))?;
+        Ok(())
     }
 
     fn set_synced(&mut self, tables: &[Table]) {
@@ -186,5 +213,39 @@ impl TwoWayServer for PostgresWriter {
         // The one value follows its length.
         self.session
             .copy(query, &mut |row| visit(row.get(4..).unwrap_or_default()))
+    }
+}
+
+impl PostgresWriter {
+    /// Finds the rows' places first, since `COPY` takes no parameters and alone gives a read's
+    /// form. `found` is a `FROM` clause for the rows `t`.
+    fn visit_found(
+        &self,
+        table: &Table,
+        stored: &PgTable,
+        (found, parameters): (&str, &TextArrays),
+        locks: bool,
+        visit: &mut dyn FnMut(source::Row) -> Result<()>,
+    ) -> Result<bool> {
+        let skip_locked = "FOR UPDATE OF t SKIP LOCKED";
+        let locking = if locks { skip_locked } else { "" };
+        let query = format!(
+            "SELECT json_build_array(ARRAY(SELECT t.ctid FROM {found} {locking}),
+                                     (SELECT count(*) FROM {found}))::text"
+        );
+        let (places, count): (Vec<String>, usize) =
+            self.session.json(&query, &parameters.typed())?;
+        if places.len() != count || places.is_empty() {
+            return Ok(places.len() == count);
+        }
+        let places = list(places.iter().map(|place| literal(place)));
+        let is_found = format!("ctid = ANY (ARRAY[{places}]::tid[])");
+        let image = image(table);
+        let query = format!("SELECT {image} FROM {} WHERE {is_found}", stored.sql);
+        let mut decoder = RowDecoder::new(table, WHOLE_ROWS);
+        let name = &table.name;
+        let altered = || Kind::Conflict.error(format!("{name} changed while it was being written"));
+        let mut visit = |row: &[u8]| visit(decoder.decode(row).ok_or_else(altered)?);
+        self.session.copy(&query, &mut visit).map(|()| true)
     }
 }

@@ -49,10 +49,19 @@ pub(super) struct Precautions {
     pub(super) unguarded: Vec<UnguardedTrigger>,
 }
 
-pub(super) fn precautions(session: &WriteSession, table: &Table) -> Result<Precautions> {
+fn read(session: &WriteSession, table: &Table) -> Result<Vec<Trigger>> {
     let name = table.name.sql();
-    let query = include_str!("triggers.sql");
-    let mut triggers: Vec<Trigger> = session.json(query, &[(&name, Type::TEXT)])?;
+    session.json(include_str!("triggers.sql"), &[(&name, Type::TEXT)])
+}
+
+/// Whether a trigger may do more than set columns of its own row, when the application writes.
+pub(super) fn may_act(session: &WriteSession, table: &Table) -> Result<bool> {
+    let acts = |it: &Trigger| it.enabled != Enabled::OnReplicas && it.assigned_columns().is_none();
+    Ok(read(session, table)?.iter().any(acts))
+}
+
+pub(super) fn precautions(session: &WriteSession, table: &Table) -> Result<Precautions> {
+    let mut triggers = read(session, table)?;
     let must_stay_on = triggers.iter().any(|it| it.fills_own_column(table));
     triggers.retain(|trigger| !trigger.is_harmless(table));
     let mut references = None;

@@ -139,12 +139,17 @@ impl<T: WrittenType> TableSteps<T> {
     }
 
     pub(crate) fn carry_out(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
-        if self.written().any(|row| row.needs_leniency(&self.table)) {
-            server.leniently(&mut |server| self.take_steps(server))?;
-        } else {
-            self.take_steps(server)?;
-        }
+        self.write(server)?;
         self.prove(server)
+    }
+
+    /// Reads nothing back.
+    pub(crate) fn write(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
+        if self.written().any(|row| row.needs_leniency(&self.table)) {
+            server.leniently(&mut |server| self.take_steps(server))
+        } else {
+            self.take_steps(server)
+        }
     }
 
     pub(crate) fn written(&self) -> impl Iterator<Item = &Values> {

@@ -74,6 +74,20 @@ pub(crate) fn finding<'a, T: WrittenType>(
     Ok(parts.map(|keys| T::is_one_of(&columns, keys)).collect())
 }
 
+/// A condition: the columns `to` of some table equal the columns `from` of this row.
+pub(crate) fn sharing<T: WrittenType>(
+    table: &TargetTable<T>,
+    row: &Values,
+    [from, to]: [Vec<&TargetColumn<T>>; 2],
+) -> WriteResult<String> {
+    let mut conditions = Vec::new();
+    for (from, to) in from.into_iter().zip(to) {
+        let value = row.sql(table, |column| column.field == from.field)?;
+        conditions.push(format!("{} = {}", to.quoted(), value.concat()));
+    }
+    Ok(conditions.join(" AND "))
+}
+
 /// A condition: the detail `d` refers by the columns `from` to the columns `to` of the header `h`.
 pub(crate) fn refers<T: WrittenType>(from: &[String], to: &[String]) -> String {
     let is_equal = |at: usize| format!("d.{} = h.{}", T::quote(&from[at]), T::quote(&to[at]));

@@ -87,10 +87,10 @@ impl Users {
 
     pub fn act(&mut self, side: usize) {
         let table = self.rng.usize(..TAGGED.len());
-        match self.rng.u8(..16) {
+        match self.rng.u8(..19) {
             0..6 => self.create(side, table),
             6..10 => {
-                if let Some([id, _]) = self.pick(side, TAGGED[table].0, "") {
+                if let Some([id, _]) = self.pick(side, TAGGED[table].0) {
                     self.edit(side, TAGGED[table].0, &format!("id = {id}"));
                 }
             }
@@ -99,8 +99,8 @@ impl Users {
                 let code = self.rng.usize(..RATES);
                 self.edit_rate(side, code);
             }
-            12 => self.change_own_line(side),
-            13 => self.delete(side, "customer"),
+            12..16 => self.change_line(side),
+            16 => self.delete(side, "customer"),
             _ => self.delete(side, "sale"),
         }
     }
@@ -115,8 +115,8 @@ impl Users {
     }
 
     /// The id and the tag of one of the first few rows or of any, so that the sides often meet.
-    fn pick(&mut self, side: usize, table: &str, condition: &str) -> Option<[i64; 2]> {
-        let query = format!("SELECT id, tag FROM {table} {condition} ORDER BY tag");
+    fn pick(&mut self, side: usize, table: &str) -> Option<[i64; 2]> {
+        let query = format!("SELECT id, tag FROM {table} ORDER BY tag");
         let mut rows = numbers(&mut self.sessions[side], &query);
         if self.rng.bool() {
             rows.truncate(3);
@@ -130,7 +130,7 @@ impl Users {
         let mut values = vec![("tag", tag.to_string())];
         let mut header = None;
         if let Some(header_table) = header_table {
-            let Some([id, tag]) = self.pick(side, header_table, "") else {
+            let Some([id, tag]) = self.pick(side, header_table) else {
                 return;
             };
             values.push((header_table, id.to_string()));
@@ -185,14 +185,13 @@ impl Users {
         );
     }
 
-    /// Only a line's author does: no rule for columns can mend a total after a conflict over a line.
-    fn change_own_line(&mut self, side: usize) {
-        let own = format!("WHERE tag % 2 = {side}");
-        let Some([id, tag]) = self.pick(side, "line", &own) else {
+    fn change_line(&mut self, side: usize) {
+        let Some([id, tag]) = self.pick(side, "line") else {
             return;
         };
         let statement = if self.rng.bool() {
-            format!("UPDATE line SET quantity = quantity + 1 WHERE id = {id}")
+            let more = self.rng.u8(1..3);
+            format!("UPDATE line SET quantity = quantity + {more} WHERE id = {id}")
         } else {
             self.history.given_up.insert(tag);
             format!("DELETE FROM line WHERE id = {id}")
@@ -201,7 +200,7 @@ impl Users {
     }
 
     fn delete(&mut self, side: usize, table: &str) {
-        let Some([id, tag]) = self.pick(side, table, "") else {
+        let Some([id, tag]) = self.pick(side, table) else {
             return;
         };
         let details = match table {

@@ -2,9 +2,10 @@
 
 use num_bigint::BigInt;
 
-use super::Change;
+use crate::delta::Change;
 use crate::event::avro;
 use crate::event::layout::{Layout, Wire};
+use crate::event::original::Cell;
 
 pub(crate) struct Totals<'a> {
     pub(crate) table: usize,
@@ -22,6 +23,38 @@ impl Totals<'_> {
 
     pub(crate) fn are_moved_by(&self, change: &Change) -> bool {
         change.table == self.table && self.of(change.before) != self.of(change.after)
+    }
+
+    /// Whether an update takes a total to NULL, or from it.
+    pub(crate) fn meets_null(&self, change: &Change) -> bool {
+        change.before.zip(change.after).is_some_and(|(old, new)| {
+            let is_null = |image, field| self.total(image, field).is_none();
+            let mut fields = self.fields.iter();
+            fields.any(|&field| is_null(old, field) != is_null(new, field))
+        })
+    }
+
+    /// The image with an amount added to each total that is not NULL. `None` if a sum does not fit.
+    pub(crate) fn add(&self, image: &[u8], amounts: &[BigInt]) -> Option<Vec<u8>> {
+        let mut sums = Vec::new();
+        for (&field, amount) in self.fields.iter().zip(amounts) {
+            if let Some(total) = self.total(image, field) {
+                sums.push((
+                    field,
+                    encode(&self.layout.fields[field].wire, total + amount)?,
+                ));
+            }
+        }
+        let mut cells = Vec::from_iter(self.layout.cells(image));
+        for (field, sum) in &sums {
+            cells[*field] = Cell {
+                value: Some(sum),
+                original: None,
+            };
+        }
+        let mut image = Vec::new();
+        self.layout.write_image(&mut image, cells)?;
+        Some(image)
     }
 
     fn total(&self, image: &[u8], field: usize) -> Option<BigInt> {
