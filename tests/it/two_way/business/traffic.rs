@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 
 use super::super::Pair;
+use super::diary;
 use super::schema::{Design, LISTS, TAGGED};
 use crate::rig::Session;
 
@@ -147,9 +148,9 @@ impl Users {
         }
         let (columns, values): (Vec<_>, Vec<_>) = values.into_iter().unzip();
         let (columns, values) = (columns.join(", "), values.join(", "));
-        self.sessions[side].execute(&format!(
-            "INSERT INTO {table} ({columns}) VALUES ({values})"
-        ));
+        let statement = format!("INSERT INTO {table} ({columns}) VALUES ({values})");
+        diary(format!("side {side}: {statement}"));
+        self.sessions[side].execute(&statement);
         if table == "customer" && self.design.cascades {
             let memo = format!("INSERT INTO memo SELECT id FROM customer WHERE tag = {tag}");
             self.sessions[side].execute(&memo);
@@ -230,6 +231,7 @@ impl Users {
         let [tags, notes] = ["tag", "note"].map(|column| all(session, column));
         session.execute(statement);
         let gone = &tags - &all(session, "tag");
+        diary(format!("side {side}: {statement}; gone: {gone:?}"));
         self.history.given_up.extend(&gone - &theirs);
         self.history.deleted.extend(gone);
         self.history
