@@ -3,6 +3,7 @@
 use super::Pair;
 use super::keys::obey;
 use super::triggers::add_trigger;
+use crate::rig::Rig;
 
 on_both!(totals_add_up_after_both_sides_change_a_line);
 
@@ -63,31 +64,34 @@ fn add_shop(pair: &Pair) {
 /// `lines` has each line's id and amount.
 #[track_caller]
 fn assert_adds_up(pair: &Pair, lines: &str) {
-    for side in [&pair.source, &pair.peer] {
-        let stored = side.column("SELECT concat(id, '=', quantity * price) FROM line ORDER BY id");
-        assert_eq!(stored.join(" "), lines);
-        for (header, total, details) in [
-            (
-                "visit",
-                "total",
-                "quantity * price), 0) FROM line WHERE visit = h.id",
-            ),
-            (
-                "product",
-                "sold",
-                "quantity), 0) FROM line WHERE product = h.code",
-            ),
-            (
-                "contact",
-                "stock",
-                "total), 0) FROM visit WHERE contact = h.id",
-            ),
-        ] {
-            let error = format!("{total} - (SELECT coalesce(sum({details})");
-            let wrong =
-                format!("SELECT concat(id, ': ', {error}) FROM {header} h WHERE {error} <> 0");
-            assert_eq!(side.column(&wrong), [""; 0], "{header}");
-        }
+    assert_adds_up_on(&pair.source, lines);
+    assert_adds_up_on(&pair.peer, lines);
+}
+
+#[track_caller]
+fn assert_adds_up_on(side: &Rig, lines: &str) {
+    let stored = side.column("SELECT concat(id, '=', quantity * price) FROM line ORDER BY id");
+    assert_eq!(stored.join(" "), lines);
+    for (header, total, details) in [
+        (
+            "visit",
+            "total",
+            "quantity * price), 0) FROM line WHERE visit = h.id",
+        ),
+        (
+            "product",
+            "sold",
+            "quantity), 0) FROM line WHERE product = h.code",
+        ),
+        (
+            "contact",
+            "stock",
+            "total), 0) FROM visit WHERE contact = h.id",
+        ),
+    ] {
+        let error = format!("{total} - (SELECT coalesce(sum({details})");
+        let wrong = format!("SELECT concat(id, ': ', {error}) FROM {header} h WHERE {error} <> 0");
+        assert_eq!(side.column(&wrong), [""; 0], "{header}");
     }
 }
 
@@ -139,14 +143,26 @@ fn totals_add_up_after_both_sides_change_a_line(pair: Pair) {
     assert_adds_up(&pair, &format!("10=20 {rest}"));
     assert_eq!(audits(), entries);
 
-    // Here neither side's triggers can be asked, until the constraint is gone.
+    // Here neither side's triggers can be asked, until the audit is put right.
     source.execute(&set(10, "quantity = 1"));
     peer.execute(&set(10, "quantity = 2"));
-    for side in [source, peer] {
-        side.execute("DELETE FROM audit; ALTER TABLE audit ADD CONSTRAINT closed CHECK (line < 0)");
-    }
-    source.run_fails(1, &["what that does to its totals", "closed"]);
-    peer.execute("ALTER TABLE audit DROP CONSTRAINT closed");
+    source.execute("DELETE FROM audit; ALTER TABLE audit ADD CONSTRAINT closed CHECK (line < 0)");
+    peer.execute("ALTER TABLE audit RENAME TO archive");
+    source.run_fails(1, &["what that does to its totals", "audit"]);
+    peer.execute("ALTER TABLE archive RENAME TO audit");
     pair.settles_in(1);
     assert_adds_up(&pair, &format!("10=10 {rest}"));
+
+    // The line 21 never reaches the peer, so its share of the totals must not either.
+    source.execute("ALTER TABLE audit DROP CONSTRAINT closed");
+    source.command(&["pause", "line"]).succeeds();
+    source.execute(&format!("{insert} (21, 2, 'p', 1, 9)"));
+    source.run_once();
+    assert_adds_up_on(peer, &format!("10=10 {rest}"));
+    source.execute(&cancel(2));
+    peer.execute(&set(20, "quantity = 3"));
+    source.command(&["resume", "line"]).succeeds();
+    source.command(&["run", "--once"]);
+    pair.settles_in(1);
+    assert_adds_up(&pair, &format!("10=10 {rest}").replace("20=10", "20=15"));
 }
