@@ -26,6 +26,8 @@ pub(crate) struct Error {
     pub(crate) tables: Vec<String>,
     /// The topic that causes the error, set by code that does not know the topic's tables.
     pub(crate) topic: Option<String>,
+    /// The name of the side on which those tables have had an accident.
+    pub(crate) accident_on: Option<String>,
 }
 
 /// Where a process keeps its files. It has one such place, so the code that writes files need not
@@ -139,6 +141,7 @@ impl Kind {
             message: message.to_string(),
             tables: Vec::new(),
             topic: None,
+            accident_on: None,
         }
     }
 }

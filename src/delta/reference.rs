@@ -72,6 +72,11 @@ impl Fields {
             .filter(|old| self.value(change.after).as_ref() != Some(old))
     }
 
+    /// Whether any row gives up its value in these fields.
+    pub(crate) fn is_lost(&self, delta: &Delta) -> Result<bool> {
+        delta.any(self.table, |change| self.lost(change).is_some())
+    }
+
     /// Whether a row that stays gives up its value in these fields.
     pub(super) fn is_lost_by_update(&self, delta: &Delta) -> Result<bool> {
         let loses = |change: &Change| change.after.is_some() && self.lost(change).is_some();
@@ -123,6 +128,19 @@ pub(crate) struct Reference {
 }
 
 impl Reference {
+    /// Whether a detail has let go of a value that a header has lost.
+    pub(crate) fn has_cascaded(&self, delta: &Delta) -> Result<bool> {
+        let lost = self.header.index(delta, Fields::lost)?;
+        let mut has_cascaded = false;
+        delta.each(self.detail.table, |change| {
+            if !has_cascaded && let Some(value) = self.detail.lost(&change) {
+                has_cascaded = lost.contains(xxh3_128(&value))?;
+            }
+            Ok(())
+        })?;
+        Ok(has_cascaded)
+    }
+
     /// Values that the database holds equal have equal bytes.
     pub(crate) fn is_exact(&self) -> bool {
         is_exact(&self.equality)

@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::inspector::{Inspection, Inspector, Scope};
 use crate::config::{Config, Side, TableName};
-use crate::cycle::read::accident::differ;
 use crate::cycle::two_way::ledger::on;
 use crate::delta::sort::Sorter;
 use crate::error::{Error, Kind, Result};
@@ -98,7 +97,9 @@ fn compare(
             (true, true) => {}
             (true, false) => repair.creates += 1,
             (false, true) => repair.deletes += 1,
-            (false, false) => repair.updates += u64::from(differ(table, &held, &wanted)),
+            (false, false) => {
+                repair.updates += u64::from(table.comparison().differ(&held, &wanted))
+            }
         }
     }
     Ok(repair)

@@ -17,6 +17,9 @@ pub(crate) struct Lag {
     pub(crate) reason: LagReason,
     pub(crate) cause: String,
     pub(crate) since_ms: i64,
+    /// The name of the side on which the table has had an accident, if it is held for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) accident_on: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +55,7 @@ impl LagReason {
             reason: self,
             cause: cause.to_string(),
             since_ms: now() / 1000,
+            accident_on: None,
         };
         (table.to_owned(), lag)
     }

@@ -9,7 +9,8 @@ use super::catalog::Relation;
 use super::column::{Column, DataType};
 use super::dialect::Tracker;
 use super::fingerprint::Fingerprint;
-use crate::config::{Deletes, TableConfig, TableName};
+use crate::config::{Deletes, Side, TableConfig, TableName};
+use crate::delta::merge::Rule;
 use crate::delta::reference::Fields;
 use crate::error::Error;
 use crate::event::json::Decoder;
@@ -168,6 +169,20 @@ impl Table {
             field.column = names.own_column(&field.column).to_owned();
         }
         layout
+    }
+
+    /// For comparing two versions of a row. It settles no conflict.
+    pub(crate) fn comparison(&self) -> Rule<'_> {
+        let settings = self.settings();
+        let additive = settings.sync.additive.iter();
+        Rule {
+            layout: &self.output.value.layout,
+            ignored: &self.row.ignored,
+            modified: settings.modified().and_then(|it| self.field(it)),
+            additive: additive.filter_map(|it| self.field(it)).collect(),
+            giver: Side::Source,
+            conflict: None,
+        }
     }
 
     /// `None` unless all of the columns are published.

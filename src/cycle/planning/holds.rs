@@ -116,7 +116,9 @@ impl Holds {
                     continue;
                 }
             }
-            self.held.extend([LagReason::Held.for_table(label, error)]);
+            let (label, mut lag) = LagReason::Held.for_table(label, error);
+            lag.accident_on.clone_from(&error.accident_on);
+            self.held.insert(label, lag);
         }
         self.held.len() > count
     }

@@ -3,19 +3,12 @@
 //! Invariant: the verdict rests on the side's differences from the mirror, which stands still while
 //! the table is held. So a hold outlasts a restart, and ends by itself if the rows come back.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-
-use num_bigint::BigInt;
-use xxhash_rust::xxh3::xxh3_128;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::outcome::CycleRead;
 use crate::checkpoint::Checkpoint;
 use crate::config::{MaxDeletes, Side};
-use crate::delta::Delta;
-use crate::delta::reference::{Fields, Reference};
 use crate::error::{Error, Kind, Result};
-use crate::event::avro;
-use crate::event::layout::{Layout, Wire};
 use crate::plan::{Plan, Table};
 use crate::replay::damage::command_argument;
 
@@ -26,8 +19,6 @@ const LEAST_HALF: u64 = 5;
 /// A loss of fewer rows is put down to their header's, which is judged by itself.
 const LEAST_CASCADE: u64 = 10;
 const MAX_CAUSES_SHOWN: usize = 3;
-/// Tells our holds from others among the checkpoint's lags.
-const VERDICT: &str = "That is taken for an accident";
 
 /// What one read says of one table.
 #[derive(Default)]
@@ -105,10 +96,7 @@ pub(super) fn check(read: &CycleRead, plan: &Plan, checkpoint: &Checkpoint) -> R
     for guard in &plan.guards {
         let (detail, header) = (&guard.detail, &guard.header);
         let is_repaired = checkpoint.repairs_from(&plan.tables[header.table]) == Some(side.other());
-        if is_repaired
-            && checkpoint.has_rows_of(detail)
-            && !lost_values(&read.delta, header)?.is_empty()
-        {
+        if is_repaired && checkpoint.has_rows_of(detail) && header.is_lost(&read.delta)? {
             causes.insert(
                 header.table,
                 format!("cannot be restored while its detail {detail} lags"),
@@ -124,7 +112,7 @@ pub(super) fn check(read: &CycleRead, plan: &Plan, checkpoint: &Checkpoint) -> R
             .filter(|it| it.header.table == header)
         {
             let detail = reference.detail.table;
-            if !is_judged(&plan.tables[detail]) || !has_cascaded(&read.delta, reference)? {
+            if !is_judged(&plan.tables[detail]) || !reference.has_cascaded(&read.delta)? {
                 continue;
             }
             let waits = || "cannot be restored without its details".to_owned();
@@ -151,21 +139,6 @@ pub(super) fn check(read: &CycleRead, plan: &Plan, checkpoint: &Checkpoint) -> R
     Err(report(side, &accidents).caused_by(held.map(|&table| label(table))))
 }
 
-/// Whether a detail has let go of a value that a header has lost.
-fn has_cascaded(delta: &Delta, Reference { header, detail, .. }: &Reference) -> Result<bool> {
-    Ok(!lost_values(delta, header)?.is_disjoint(&lost_values(delta, detail)?))
-}
-
-/// Their hashes.
-fn lost_values(delta: &Delta, fields: &Fields) -> Result<HashSet<u128>> {
-    let mut values = HashSet::new();
-    delta.each(fields.table, |change| {
-        values.extend(fields.lost(&change).map(|value| xxh3_128(&value)));
-        Ok(())
-    })?;
-    Ok(values)
-}
-
 fn evidence(
     read: &CycleRead,
     plan: &Plan,
@@ -176,21 +149,20 @@ fn evidence(
     let (Some(state), Some(found)) = (checkpoint.table(table), &read.tables[index]) else {
         return Ok(Evidence::default());
     };
-    let known = &state.sides[read.origin.side() as usize];
+    let side = read.origin.side();
+    let known = &state.sides[side as usize];
     let counts = read.delta.counts(index);
     let mut changed = 0;
     let mut older = 0;
     if counts.updates >= LEAST_ROWS || found.has_new_storage {
-        let layout = &table.output.value.layout;
-        let modified = table.settings().modified();
-        let modified = modified.and_then(|column| table.field(column));
+        let rule = table.comparison();
         read.delta.each(index, |change| {
             if let (Some(before), Some(after)) = (change.before, change.after)
-                && differ(table, before, after)
+                && rule.differ(before, after)
             {
-                let stamp = |image| stamp(layout, modified?, image);
+                let stamps = rule.stamp_of(before).zip(rule.stamp_of(after));
                 changed += 1;
-                older += u64::from(stamp(after) < stamp(before));
+                older += u64::from(stamps.is_some_and(|(before, after)| after < before));
             }
             Ok(())
         })?;
@@ -202,7 +174,7 @@ fn evidence(
     let definitions = [known.storage, found.storage].map(|it| it.map(|it| it.definition));
     // What happens while a table is held does not explain what it was held for.
     let lag = checkpoint.lagging.get(&table.label);
-    let was_held = lag.is_some_and(|lag| lag.cause.contains(VERDICT));
+    let was_held = lag.is_some_and(|lag| lag.accident_on == Some(side.to_string()));
     Ok(Evidence {
         rows: state.digest.rows,
         lost: counts.deletes,
@@ -218,22 +190,6 @@ fn evidence(
     })
 }
 
-/// Whether two versions of a row differ in a column that is not ignored.
-pub(crate) fn differ(table: &Table, first: &[u8], second: &[u8]) -> bool {
-    let layout = &table.output.value.layout;
-    let mut pairs = layout.cells(first).zip(layout.cells(second)).enumerate();
-    pairs.any(|(field, (first, second))| first != second && !table.row.ignored.contains(&field))
-}
-
-/// NULL is before all times.
-fn stamp(layout: &Layout, field: usize, image: &[u8]) -> Option<BigInt> {
-    let mut value = layout.cells(image).nth(field)?.value?;
-    match layout.fields[field].wire {
-        Wire::Bytes => avro::take_bytes(&mut value).map(BigInt::from_signed_bytes_be),
-        _ => avro::take_long(&mut value).map(BigInt::from),
-    }
-}
-
 /// `accidents` has each table's label, and what happened to it.
 fn report(side: Side, accidents: &[(&str, &str)]) -> Error {
     let shown = accidents.iter().take(MAX_CAUSES_SHOWN);
@@ -243,13 +199,17 @@ fn report(side: Side, accidents: &[(&str, &str)]) -> Error {
     }
     let arguments = Vec::from_iter(accidents.iter().map(|(label, _)| command_argument(label)));
     let other = side.other();
-    Kind::Accident.error(format!(
-        "on the {side}, {}. {VERDICT}, and does not reach the {other}. To \
+    let error = Kind::Accident.error(format!(
+        "on the {side}, {}. That is taken for an accident, and does not reach the {other}. To \
          restore the {side}'s rows, run `strandline trust {other} --table {}`, which shows what it \
          would write and asks for --yes; if the changes were meant, run `strandline allow-deletes \
          {}`",
         causes.join(", and "),
         arguments.join(" --table "),
         arguments.join(" ")
-    ))
+    ));
+    Error {
+        accident_on: Some(side.to_string()),
+        ..error
+    }
 }
