@@ -13,6 +13,7 @@ mod head;
 mod item;
 pub(crate) mod load;
 pub(crate) mod outbox;
+pub(crate) mod recent;
 mod request;
 pub(crate) mod side;
 pub(crate) mod sync;

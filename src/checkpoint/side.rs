@@ -16,6 +16,25 @@ pub(crate) struct SideTable {
     /// Since that read. Each may have left the side with an older stamp than the mirror has.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) conflicts_won: u64,
+    /// How many rows we may have written to the side since its marks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) unread_rows: u64,
+    /// The table's latest changes are among those. It is not stored, as stored marks may be older
+    /// than the last read.
+    #[serde(skip)]
+    pub(crate) has_unread_turn: bool,
+}
+
+impl SideTable {
+    pub(crate) fn note_delivery(&mut self, rows: u64) {
+        self.unread_rows += rows;
+        self.has_unread_turn = true;
+    }
+
+    pub(crate) fn note_read(&mut self) {
+        self.unread_rows = 0;
+        self.has_unread_turn = false;
+    }
 }
 
 /// Where a table's rows are kept. What is hashed here is a format.

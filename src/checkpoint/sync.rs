@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::ServerState;
 use crate::config::Side;
+use crate::plan::Table;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SyncState {
@@ -70,6 +71,12 @@ pub(crate) struct WaitingRows {
 }
 
 impl SyncState {
+    /// Whether one side has gained a column of the table that the other has yet to fill.
+    pub(crate) fn is_filling(&self, table: &Table) -> bool {
+        let mut lone = self.lone_columns.get(&table.label).into_iter().flatten();
+        lone.any(|(column, _)| table.output.value.layout.position(column).is_some())
+    }
+
     pub(crate) fn of(&mut self, side: Side) -> &mut SideState {
         &mut self.sides[side as usize]
     }

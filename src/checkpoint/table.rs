@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::load::Load;
+use super::recent::RecentRows;
 use super::side::SideTable;
 use super::{SnapshotPosition, Stamp, is_default};
 use crate::config::Side;
@@ -74,6 +75,8 @@ pub(crate) struct TableState {
     /// Of a two-way connector: the source's, and the peer's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) sides: [SideTable; 2],
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) recent: RecentRows,
 }
 
 impl TableState {

@@ -19,6 +19,7 @@ use super::context::Context;
 
 use super::outbox::publish::OutboxPublisher;
 use super::read::outcome::{CycleRead, Origin};
+use super::read::reload;
 use super::schemas::hidden::hidden_today;
 use super::transaction::{Published, Transaction};
 use crate::checkpoint::Item;
@@ -122,6 +123,7 @@ pub(super) fn commit(
 
     let context = &mut *transaction.context;
     let checkpoint = &mut transaction.leader.checkpoint;
+    reload::remember(checkpoint, plan, read)?;
     let mut has_other_lags = false;
     if read.origin != Origin::Journal {
         if read.origin.side() == Side::Source {

@@ -90,7 +90,11 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
         let must_save = saves_all || last.is_none_or(|it| are_outdated(it, table, read, cycle));
         *state.read_of(side).1 = read.dead.clone();
         let set_marks = |checkpoint: &mut Checkpoint| {
-            *checkpoint.table_mut(table).read_of(side).0 = read.marks.clone()
+            let state = checkpoint.table_mut(table);
+            *state.read_of(side).0 = read.marks.clone();
+            if read.left_out.is_none() {
+                state.sides[side as usize].note_read();
+            }
         };
         if must_save {
             set_marks(checkpoint);

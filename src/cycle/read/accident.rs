@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::outcome::CycleRead;
+use super::outcome::{CycleRead, Rewritten};
+use super::reload::{Circumstances, Fates};
 use crate::checkpoint::Checkpoint;
 use crate::config::{MaxDeletes, Side};
 use crate::error::{Error, Kind, Result};
@@ -29,6 +30,10 @@ struct Evidence {
     changed: u64,
     /// The changed rows whose stamp went back, beyond those that have won a conflict.
     older: u64,
+    /// The latest changes have been taken back.
+    is_reloaded: bool,
+    /// For an accident on this side.
+    was_held: bool,
     has_lost_header: bool,
     has_new_storage: bool,
     /// A migration explains new storage.
@@ -52,7 +57,11 @@ impl Evidence {
         }
         let is_replaced = self.has_new_storage && !self.has_new_definition;
         let is_cascade = self.has_lost_header && lost < LEAST_CASCADE;
-        let is_mass_loss = self.allowed_share.is_none() && !is_cascade && is_mass_loss(lost, rows);
+        // A table that is being loaded again passes half of its rows on the way.
+        let is_unrestored = self.was_held && lost >= LEAST_ROWS;
+        let is_mass_loss = self.allowed_share.is_none()
+            && !is_cascade
+            && (is_mass_loss(lost, rows) || is_unrestored);
         if lost > 0 && lost == rows && (is_mass_loss || self.has_new_storage) {
             Some(format!("was emptied (rows gone: {lost})"))
         } else if is_mass_loss {
@@ -64,6 +73,11 @@ impl Evidence {
         } else if is_replaced && (lost > 0 || changed >= LEAST_ROWS) {
             Some(format!(
                 "was replaced or rebuilt (rows gone: {lost}, changed: {changed})"
+            ))
+        } else if self.is_reloaded {
+            Some(format!(
+                "has rows that went back to earlier versions, as after a reload from an older dump \
+                 (rows gone: {lost}, changed: {changed})"
             ))
         } else {
             None
@@ -154,7 +168,7 @@ fn evidence(
     let counts = read.delta.counts(index);
     let mut changed = 0;
     let mut older = 0;
-    if counts.updates >= LEAST_ROWS || found.has_new_storage {
+    if counts.updates > 0 {
         let rule = table.comparison();
         read.delta.each(index, |change| {
             if let (Some(before), Some(after)) = (change.before, change.after)
@@ -175,7 +189,25 @@ fn evidence(
     // What happens while a table is held does not explain what it was held for.
     let lag = checkpoint.lagging.get(&table.label);
     let was_held = lag.is_some_and(|lag| lag.accident_on == Some(side.to_string()));
+    let unchanged = state
+        .digest
+        .rows
+        .saturating_sub(counts.updates + counts.deletes);
+    let rewritten = match found.rewritten {
+        // The changes themselves, and our own writes, may be all that was written.
+        Rewritten::Wholly if unchanged <= known.unread_rows => Rewritten::Unknown,
+        rewritten => rewritten,
+    };
+    let fates = Fates::of(&state.recent, table, index, &read.delta)?;
+    let is_reloaded = fates.show_reload(&Circumstances {
+        known,
+        rewritten,
+        has_lost_header,
+        was_held,
+    });
     Ok(Evidence {
+        is_reloaded,
+        was_held,
         rows: state.digest.rows,
         lost: counts.deletes,
         changed,

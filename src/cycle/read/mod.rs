@@ -13,6 +13,7 @@ mod mass_loss;
 pub(crate) mod outcome;
 mod prepare;
 pub(crate) mod reading;
+pub(super) mod reload;
 mod schedule;
 pub(super) mod sink;
 mod slice;

@@ -109,6 +109,16 @@ pub(crate) struct TableRead {
     pub(crate) storage: Option<StorageId>,
     /// The table has other storage than at its last read, and no row is known to have come along.
     pub(crate) has_new_storage: bool,
+    pub(crate) rewritten: Rewritten,
+}
+
+/// How much of a two-way table has been written since its last read, with a change or without.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Rewritten {
+    #[default]
+    Unknown,
+    InPart,
+    Wholly,
 }
 
 /// What the checkpoint says of a load while a cycle is being published, and after that.

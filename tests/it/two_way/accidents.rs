@@ -6,6 +6,8 @@ use crate::rig::Rig;
 on_both!(
     a_truncated_table_is_held_alone_until_it_is_repaired,
     a_reload_from_an_older_dump_reverts_no_edit,
+    a_reload_is_known_without_stamps,
+    users_may_take_changes_back,
     a_loss_of_half_waits_until_it_is_allowed_or_taken_back,
     the_good_sides_new_rows_do_not_hide_a_loss,
     small_losses_and_lost_conflicts_are_ordinary_traffic,
@@ -107,12 +109,117 @@ fn a_reload_from_an_older_dump_reverts_no_edit(pair: Pair) {
     assert_eq!(pair.conflicts().len(), 100);
 }
 
+/// The sides agree on 60 rows of `item`, which has no stamp.
+fn with_unstamped_items(pair: Pair) -> Pair {
+    for side in [&pair.source, &pair.peer] {
+        side.execute(
+            "CREATE TABLE item (
+                 id int PRIMARY KEY, price int, state varchar(9) DEFAULT 'idle', sold bool DEFAULT false)",
+        );
+    }
+    let rows = Vec::from_iter((1..=60).map(|id| format!("({id}, {id})"))).join(", ");
+    let source = &pair.source;
+    source.configure("peer.conflict = 'source'\ntable = [{ name = 'item' }]");
+    source.execute(&format!("INSERT INTO item (id, price) VALUES {rows}"));
+    source.run_once();
+    pair
+}
+
+fn a_reload_is_known_without_stamps(pair: Pair) {
+    let pair = with_unstamped_items(pair);
+    let Pair { source, peer } = &pair;
+    let reload = "DELETE FROM item; INSERT INTO item SELECT * FROM dump";
+    for side in [source, peer] {
+        side.execute("CREATE TABLE dump AS SELECT * FROM item");
+    }
+    source.execute("UPDATE item SET price = price + 100 WHERE id <= 2");
+    source.run_once();
+    peer.execute("INSERT INTO item (id) VALUES (61); DELETE FROM item WHERE id = 60");
+    source.run_once();
+
+    // The good side's next edit is delivered before the reload is seen.
+    peer.execute(reload);
+    source.execute("UPDATE item SET price = 0 WHERE id = 30");
+    let wanted = source.column(ITEMS);
+    let cause = "item has rows that went back to earlier versions";
+    source.run_fails(1, &["on the peer", cause]);
+    peer.execute("UPDATE item SET price = 0 WHERE id > 1");
+    source.run_fails(1, &["on the peer", cause]);
+    trust(&pair, "source", "item");
+    source.run_once();
+    assert_eq!([source.column(ITEMS), peer.column(ITEMS)], [&wanted[..]; 2]);
+
+    // More changes than are remembered.
+    peer.execute("UPDATE item SET price = -id WHERE id BETWEEN 5 AND 55");
+    source.run_once();
+    let wanted = peer.column(ITEMS);
+    source.execute(reload);
+    source.run_fails(1, &["on the source", cause]);
+    assert_eq!(peer.column(ITEMS), wanted);
+}
+
+fn users_may_take_changes_back(pair: Pair) {
+    let pair = with_unstamped_items(pair);
+    let Pair { source, peer } = &pair;
+    for (side, statement) in [
+        (source, "UPDATE item SET sold = true WHERE id <= 30"),
+        (peer, "UPDATE item SET sold = false"),
+        (source, "UPDATE item SET state = 'busy' WHERE id > 50"),
+        (source, "UPDATE item SET state = 'idle' WHERE id > 50"),
+        (
+            source,
+            "UPDATE item SET price = -id WHERE id BETWEEN 31 AND 38",
+        ),
+        (
+            peer,
+            "UPDATE item SET price = id WHERE id BETWEEN 31 AND 34",
+        ),
+        (peer, "INSERT INTO item (id) VALUES (61), (62), (63), (64)"),
+        (source, "DELETE FROM item WHERE id > 60"),
+    ] {
+        side.execute(statement);
+        source.run_once();
+    }
+
+    // Deletes that lose bring their rows back.
+    source.execute("DELETE FROM item WHERE id <= 12");
+    peer.execute("UPDATE item SET price = 0 WHERE id <= 12");
+    source.run_once();
+    let all = "SELECT * FROM item ORDER BY id";
+    assert_eq!(source.rows(all), peer.rows(all));
+    assert_eq!(count(source, "item"), "60");
+}
+
+/// MySQL cannot tell this from a reload.
+#[test]
+fn columns_whose_going_back_was_allowed_are_not_held_again() {
+    let pair = with_unstamped_items(Pair::new(Rig::mysql));
+    let source = &pair.source;
+    for first in [1, 11] {
+        let rows = format!("WHERE id BETWEEN {first} AND {first} + 4");
+        source.execute(&format!("UPDATE item SET state = id {rows}"));
+        source.run_once();
+        source.execute(&format!("UPDATE item SET state = 'idle' {rows}"));
+        if first == 1 {
+            source.run_fails(1, &["went back to earlier versions"]);
+            source.command(&["allow-deletes", "item"]).succeeds();
+        }
+        source.run_once();
+    }
+    assert_eq!(
+        pair.peer.column("SELECT DISTINCT state FROM item"),
+        ["idle"]
+    );
+}
+
 fn a_loss_of_half_waits_until_it_is_allowed_or_taken_back(pair: Pair) {
     let pair = with_items(pair, 20);
     let Pair { source, peer } = &pair;
     source.execute("DELETE FROM item WHERE id > 10");
     source.run_fails(1, &["item has lost 10 of its 20 rows"]);
-    add_items(source, 11..=20);
+    add_items(source, 11..=16);
+    source.run_fails(1, &["item has lost 4 of its 20 rows"]);
+    add_items(source, 17..=20);
     assert_eq!(source.run_once().events(), 0);
 
     peer.execute("DELETE FROM item WHERE id > 5");
