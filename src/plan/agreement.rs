@@ -23,6 +23,8 @@ pub(crate) struct Agreement {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Offer {
     pub(super) key: Vec<String>,
+    /// A counter gives out the keys, or may do so.
+    pub(super) has_numbered_key: bool,
     pub(super) columns: Vec<OfferedColumn>,
 }
 
@@ -92,6 +94,10 @@ impl Terms {
             Side::Source => &self.source,
             Side::Peer => &self.peer,
         }
+    }
+
+    pub(super) fn has_numbered_key(&self) -> bool {
+        self.source.has_numbered_key || self.peer.has_numbered_key
     }
 
     pub(super) fn is_shared(&self, column: &str) -> bool {

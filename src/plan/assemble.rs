@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::agreement::{Agreement, Offer, OfferedColumn};
 use super::catalog::{Attribute, Catalog, Relation};
+use super::column::StampKind;
 use super::column::{Column, Conversion};
 use super::draft::Draft;
 use super::fingerprint::HashedFacts;
@@ -48,6 +49,7 @@ impl Assembler<'_> {
         };
         let offer = Arc::new(Offer {
             key: draft.key.iter().flatten().map(published).collect(),
+            has_numbered_key: self.has_numbered_key(draft),
             columns: draft.published.iter().map(offered).collect(),
         });
         let label = config.published_name(draft.name).to_string();
@@ -55,6 +57,22 @@ impl Assembler<'_> {
             draft.accept(terms);
         }
         draft.offer = Some(offer);
+    }
+
+    /// An application's own calls of a sequence leave no trace of the table that they are for. So
+    /// any key of one integer may have such numbers, unless it is a header's.
+    fn has_numbered_key(&self, draft: &Draft) -> bool {
+        let is_in_key = |it: &&Attribute| draft.key.iter().flatten().any(|key| *key == it.name);
+        let key = Vec::from_iter(draft.attributes.iter().filter(is_in_key));
+        match (&key[..], draft.relation) {
+            _ if key.iter().any(|it| it.is_numbered) => true,
+            ([column], Some(relation)) if relation.is_beside_free_sequence => {
+                let mut references = self.catalog.foreign_keys.iter();
+                self.catalog.data_type(column).stamp == Some(StampKind::Integer)
+                    && !references.any(|it| it.detail == relation.id && it.from == [&*column.name])
+            }
+            _ => false,
+        }
     }
 
     /// Notes every problem of the draft. A table that lacks only privileges is still built.

@@ -65,6 +65,9 @@ pub(crate) struct Relation {
     /// Row-level security would hide rows from us.
     pub(crate) row_security: bool,
     pub(crate) storage: Storage,
+    /// Its schema has a sequence that fills no column, so an application calls that itself.
+    #[serde(default)]
+    pub(crate) is_beside_free_sequence: bool,
 }
 
 /// How a table's rows are kept, where that takes something away from what a read can promise.
@@ -156,9 +159,12 @@ pub(crate) struct Attribute {
     pub(crate) indexed: bool,
     /// Its collation is nondeterministic, so it can hold unequal texts equal.
     pub(crate) nondeterministic: bool,
-    /// The database computes its values. Only two-way sync asks for this and the next two.
+    /// The database computes its values. Only two-way sync asks for this and the next three.
     #[serde(default)]
     pub(crate) generated: bool,
+    /// A sequence, an identity or `AUTO_INCREMENT` fills it.
+    #[serde(default)]
+    pub(crate) is_numbered: bool,
     /// What the rows got that are older than the column, as SQL. `DEFAULT` if that is not known.
     #[serde(default)]
     pub(crate) default: Option<String>,

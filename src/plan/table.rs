@@ -148,6 +148,11 @@ impl Table {
             .map(|&field| &self.row.columns[field])
     }
 
+    /// Whether a counter may give out its keys on either side of a two-way connector.
+    pub(crate) fn has_numbered_key(&self) -> bool {
+        self.terms.iter().any(Terms::has_numbered_key)
+    }
+
     /// Whether the table is stored here, and no index begins with the column.
     pub(crate) fn lacks_index(&self, column: &str) -> bool {
         let stored = self.source.relation.iter().filter(|it| it.is_stored());

@@ -219,6 +219,7 @@ impl CatalogReader<'_> {
         let mut columns = columns::columns(self.session, database, None)?;
         let mut indexes = columns::indexes(self.session, database)?;
         let mut versions = self.versions(database)?;
+        let is_beside_free_sequence = columns::has_free_sequence(&columns);
         for (name, listed) in self
             .listing
             .iter()
@@ -256,6 +257,7 @@ impl CatalogReader<'_> {
                 updatable: column.may_update,
                 indexed: leading.contains(&&column.name),
                 generated: column.expression.is_some(),
+                is_numbered: column.is_numbered(),
                 default: column.default.clone(),
                 may_be_replacement: columns.last().is_some_and(|it| it.name == column.name),
                 version: column.name.clone() + " " + column.expression.as_deref().unwrap_or(""),
@@ -264,6 +266,7 @@ impl CatalogReader<'_> {
             let attributes = columns.iter().map(attribute).collect();
             catalog.relations.push(Relation {
                 attributes,
+                is_beside_free_sequence,
                 unique: unique(indexes, &columns),
                 selectable: columns.iter().all(|column| column.may_select),
                 deletable: self.rights.deletable.contains(name),

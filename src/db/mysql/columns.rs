@@ -13,6 +13,8 @@ use crate::error::Result;
 
 /// What MariaDB makes of a column that is declared as `json`.
 const JSON_TEXT: &str = "longtext";
+/// MariaDB lists a sequence as a table that begins with this column.
+const SEQUENCES_FIRST_COLUMN: &str = "next_not_cached_value";
 
 #[derive(Debug, Clone)]
 pub(super) struct Column {
@@ -23,11 +25,34 @@ pub(super) struct Column {
     pub(super) may_update: bool,
     /// `ON UPDATE CURRENT_TIMESTAMP`.
     pub(super) stamps_updates: bool,
+    pub(super) is_auto_increment: bool,
     /// What a generated column is made of.
     pub(super) expression: Option<String>,
     pub(super) comment: String,
     /// What the column is added with, as SQL.
     pub(super) default: Option<String>,
+}
+
+impl Column {
+    /// Whether `AUTO_INCREMENT` or a sequence fills it.
+    pub(super) fn is_numbered(&self) -> bool {
+        self.is_auto_increment || self.default.iter().any(|it| it.contains("nextval(`"))
+    }
+}
+
+/// Whether one of a database's `tables` is a sequence that no column's default calls.
+pub(super) fn has_free_sequence(tables: &BTreeMap<String, Vec<Column>>) -> bool {
+    let numbered = tables.values().flatten().filter(|it| it.is_numbered());
+    let calls = Vec::from_iter(numbered.filter_map(|it| it.default.as_deref()));
+    tables.iter().any(|(name, columns)| {
+        let is_sequence = columns
+            .first()
+            .is_some_and(|it| it.name == SEQUENCES_FIRST_COLUMN);
+        is_sequence
+            && !calls
+                .iter()
+                .any(|it| it.contains(&format!("{})", identifier(name))))
+    })
 }
 
 pub(super) struct Index {
@@ -108,6 +133,7 @@ pub(super) fn columns(
             may_select: privileges.contains("select"),
             may_update: privileges.contains("update"),
             stamps_updates: extra.to_lowercase().contains("on update"),
+            is_auto_increment: extra.contains("auto_increment"),
             expression: expression.filter(|text| !text.is_empty()),
             comment,
             default,

@@ -37,6 +37,16 @@ WITH RECURSIVE kind (letter, word) AS (
         FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
         WHERE t.tgrelid = c.oid AND t.tgname LIKE 'strandline\_%') tracking
     GROUP BY root
+), sequence AS MATERIALIZED (
+    -- Each with the columns that own it, or whose default calls it.
+    SELECT c.relnamespace, filled.relation, filled.number
+    FROM pg_class c LEFT JOIN LATERAL (
+        SELECT refobjid, refobjsubid FROM pg_depend
+        WHERE (classid, objid, refclassid) = ('pg_class'::regclass, c.oid, 'pg_class'::regclass) AND refobjsubid > 0
+        UNION ALL
+        SELECT adrelid, adnum FROM pg_depend JOIN pg_attrdef d ON (classid, objid) = ('pg_attrdef'::regclass, d.oid)
+        WHERE (refclassid, refobjid) = ('pg_class'::regclass, c.oid)) AS filled (relation, number) ON true
+    WHERE c.relkind = 'S' AND c.relpersistence <> 't'
 ), type AS (
     (SELECT atttypid AS oid FROM pg_attribute WHERE attrelid = ANY (ARRAY(SELECT oid FROM relation)) AND attnum > 0
      UNION SELECT unnest($3))
@@ -62,6 +72,7 @@ SELECT json_build_object(
                     'indexed', attnum IN (SELECT indkey[0] FROM pg_index WHERE indrelid = r.oid AND indisvalid),
                     'nondeterministic', attcollation IN (SELECT oid FROM pg_collation WHERE NOT collisdeterministic),
                     'generated', attgenerated <> '',
+                    'is_numbered', (attrelid, attnum::int4) IN (SELECT s.relation, s.number FROM sequence s WHERE s.number > 0),
                     -- Only a built-in type is sure to exist still, so that its value can be shown.
                     'default', CASE
                         WHEN atthasmissing AND atttypid < 16384 THEN quote_literal(array_to_string(attmissingval, ''))
@@ -79,6 +90,7 @@ SELECT json_build_object(
                 ORDER BY indisprimary DESC, indnkeyatts, columns),
             'members', members.list,
             'storage', members.storage,
+            'is_beside_free_sequence', r.relnamespace IN (SELECT s.relnamespace FROM sequence s WHERE s.number IS NULL),
             'schema_usable', has_schema_privilege(relnamespace, 'USAGE') IS TRUE,
             'selectable', has_table_privilege(r.oid, 'SELECT') IS TRUE,
             'deletable', has_table_privilege(r.oid, 'DELETE') IS TRUE,

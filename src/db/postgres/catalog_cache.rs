@@ -16,9 +16,9 @@ const LEAST_RELATIONS: usize = 100;
 const LIFETIME: Duration = Duration::from_secs(10);
 
 /// All that `catalog.sql` reads.
-const CATALOGS: &str = "pg_am pg_amop pg_attribute pg_class pg_collation pg_constraint pg_enum \
-                        pg_index pg_inherits pg_namespace pg_opclass pg_operator pg_proc \
-                        pg_range pg_rewrite pg_trigger pg_type";
+const CATALOGS: &str = "pg_am pg_amop pg_attrdef pg_attribute pg_class pg_collation pg_constraint \
+                        pg_depend pg_enum pg_index pg_inherits pg_namespace pg_opclass \
+                        pg_operator pg_proc pg_range pg_rewrite pg_trigger pg_type";
 
 #[derive(Default)]
 pub(super) struct CatalogCache {

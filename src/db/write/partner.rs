@@ -196,7 +196,7 @@ impl<D: TwoWayServer> Partner for SqlTarget<D> {
         if let Some(&known) = self.exchange.generated_keys.get(&table.name) {
             return Ok(known);
         }
-        let is_generated = self.server.has_generated_key(table)?;
+        let is_generated = table.has_numbered_key() || self.server.has_generated_key(table)?;
         self.exchange
             .generated_keys
             .insert(table.name.clone(), is_generated);

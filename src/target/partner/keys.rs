@@ -5,6 +5,8 @@
 use serde::Deserialize;
 
 use crate::config::Side;
+use crate::plan::Table;
+use crate::plan::column::StampKind;
 
 /// A sequence or `AUTO_INCREMENT` that fills a column of a key.
 #[derive(Debug, Clone)]
@@ -35,6 +37,24 @@ impl KeyGenerator {
     pub(crate) fn used(&self) -> [i128; 2] {
         let next = self.counter.next;
         span([next; 2], self.keys.unwrap_or([next; 2]))
+    }
+
+    /// The names that a sequence has by custom if an application takes the table's keys from it,
+    /// the likeliest first. `None` unless the key is one integer.
+    pub(crate) fn customary_names(table: &Table) -> Option<(&str, [String; 5])> {
+        let [field] = *table.key_fields() else {
+            return None;
+        };
+        let key = &table.row.columns[field];
+        let (name, column) = (&table.name.table, key.name.as_str());
+        let names = [
+            format!("{name}_{column}_seq"),
+            format!("{name}_seq"),
+            format!("{name}_sequence"),
+            format!("seq_{name}"),
+            format!("seq_{name}_{column}"),
+        ];
+        (key.data_type.stamp == Some(StampKind::Integer)).then_some((column, names))
     }
 }
 

@@ -7,6 +7,8 @@ on_both!(
     it_starts_only_once_the_printed_statements_have_run,
     a_key_that_the_other_side_already_has_is_skipped,
     a_table_that_one_side_writes_needs_no_numbers_of_its_own,
+    a_key_that_only_one_side_generates_names_two_rows,
+    a_sequence_that_the_application_calls_counts_too,
     init_writes_a_file_that_runs_after_its_own_statements,
 );
 
@@ -127,6 +129,38 @@ fn a_table_that_one_side_writes_needs_no_numbers_of_its_own(pair: Pair) {
         .for_each(generate_keys);
     pair.set_tables("direction = 'to-peer'", "direction = 'to-peer'");
     add_contact_with_visit(&pair.source, 1);
+    pair.settles_in(1);
+}
+
+/// Both sides give the key 1 to a contact of their own, and neither is overwritten.
+fn both_new_rows_wait(pair: &Pair) {
+    let Pair { source, peer } = pair;
+    source.execute("INSERT INTO contact (id, note) VALUES (1, 1)");
+    peer.execute("INSERT INTO contact (id, note) VALUES (1, 2)");
+    source.run_fails(1, &["another new row with the same generated key"]);
+    let notes = [source, peer].map(|side| side.value("SELECT note FROM contact"));
+    assert_eq!(notes, ["1", "2"]);
+}
+
+fn a_key_that_only_one_side_generates_names_two_rows(pair: Pair) {
+    generate_keys(&pair.source);
+    both_new_rows_wait(&pair);
+}
+
+fn a_sequence_that_the_application_calls_counts_too(pair: Pair) {
+    let Pair { source, peer } = &pair;
+    if !has_sequences(source) {
+        return;
+    }
+    source.execute("CREATE SEQUENCE numbers");
+    both_new_rows_wait(&pair);
+
+    peer.execute("UPDATE contact SET note = 1");
+    for side in [source, peer] {
+        side.execute("CREATE SEQUENCE contact_seq");
+    }
+    source.run_fails(2, &["contact: both sides can give out the same key"]);
+    obey(&pair, &source.command(&["check"]).fails(2, &[]).stdout);
     pair.settles_in(1);
 }
 

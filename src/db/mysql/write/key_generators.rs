@@ -49,7 +49,33 @@ pub(super) fn columns(session: &Session, table: &Table) -> Result<Vec<Option<Num
             sequence: default.as_deref().and_then(sequence_in),
         })
     };
-    Ok(table.key_columns().map(|it| numbered(&it.name)).collect())
+    let mut columns = Vec::from_iter(table.key_columns().map(|it| numbered(&it.name)));
+    if let [only @ None] = &mut columns[..] {
+        *only = by_customary_name(session, table)?;
+    }
+    Ok(columns)
+}
+
+/// The key, if a sequence is named after it.
+fn by_customary_name(session: &Session, table: &Table) -> Result<Option<NumberedColumn>> {
+    let relation = table.source.relation.as_ref();
+    let may_have_one = relation.is_some_and(|it| it.is_beside_free_sequence);
+    let Some((column, names)) = KeyGenerator::customary_names(table).filter(|_| may_have_one)
+    else {
+        return Ok(None);
+    };
+    let schema = &table.name.schema;
+    let sequences: Vec<String> = session.rows(&format!(
+        "SELECT TABLE_NAME FROM information_schema.TABLES WHERE {} AND TABLE_TYPE = 'SEQUENCE'",
+        scope(schema, None)
+    ))?;
+    let named = |name: &String| sequences.iter().find(|it| it.eq_ignore_ascii_case(name));
+    Ok(names.iter().find_map(named).map(|sequence| NumberedColumn {
+        name: column.to_owned(),
+        sql_type: String::from_iter(table.key_columns().map(|it| &*it.data_type.declared)),
+        comment: String::new(),
+        sequence: Some(qualified(&TableName::new(schema, sequence))),
+    }))
 }
 
 /// The server spells the call one way, with quoted names.

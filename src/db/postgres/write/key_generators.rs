@@ -18,9 +18,37 @@ const MISSING_GRANT: &str = "
                           relnamespace::regnamespace, current_user))::text
     FROM pg_class WHERE oid = $1::regclass AND NOT has_sequence_privilege(oid, 'SELECT')";
 
+/// A sequence of the schema that has one of these names, and fills no column.
+const NAMED: &str = "
+    SELECT coalesce(json_agg(json_build_object(
+        'column', $3, 'name', c.oid::regclass::text, 'rises', seqincrement > 0,
+        'is_number', true, 'is_in_default', false) ORDER BY place), '[]')::text
+    FROM unnest($2) WITH ORDINALITY AS wanted (name, place)
+    JOIN pg_class c ON lower(relname) = lower(name)
+    JOIN pg_namespace n ON n.oid = relnamespace
+    JOIN pg_sequence ON seqrelid = c.oid
+    WHERE nspname = $1
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid) = ('pg_class'::regclass, c.oid)
+                      AND refobjsubid > 0)
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE (refclassid, refobjid, classid)
+                      = ('pg_class'::regclass, c.oid, 'pg_attrdef'::regclass))";
+
 /// By the columns of the key.
 pub(super) fn sequences(session: &WriteSession, table: &Table) -> Result<Vec<Option<Sequence>>> {
-    let all = of_table(session, &table.name)?;
+    let mut all = of_table(session, &table.name)?;
+    if let Some((column, names)) = KeyGenerator::customary_names(table)
+        && all.iter().all(|it| it.column != column)
+    {
+        all = session.json(
+            NAMED,
+            &[
+                (&table.name.schema, Type::TEXT),
+                (&names.to_vec(), Type::TEXT_ARRAY),
+                (&column, Type::TEXT),
+            ],
+        )?;
+        all.truncate(1);
+    }
     let filling = |column: &String| {
         let of_column = all.iter().filter(|it| it.column == *column);
         of_column.max_by_key(|it| it.is_in_default).cloned()
