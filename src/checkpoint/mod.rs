@@ -191,7 +191,7 @@ impl Checkpoint {
     /// With the peer's marks in the place of the source's, for reading the peer.
     pub(crate) fn for_peer(&self) -> Self {
         let mut swapped = self.clone();
-        swapped.head.server = swapped.head.sync.take().unwrap_or_default().peer_server;
+        swapped.head.server = self.head.sync.clone().unwrap_or_default().peer_server;
         swapped.head.interrupted_on = None;
         for table in swapped.tables_mut() {
             let PeerTable { marks, dead } = table.peer.take().unwrap_or_default();

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::ServerState;
 use crate::config::Side;
+use crate::event::projection::Renames;
 use crate::plan::Table;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +20,9 @@ pub(crate) struct SyncState {
     /// to fill it on the other.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) lone_columns: BTreeMap<String, BTreeMap<String, Side>>,
+    /// By a table's label, until all its rows have been exchanged under the new names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) renames: BTreeMap<String, Renames>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

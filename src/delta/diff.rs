@@ -20,6 +20,7 @@ use crate::event::avro::SchemaId;
 use crate::event::envelope::Op;
 use crate::event::key;
 use crate::event::layout::Layout;
+use crate::event::projection::Renames;
 use crate::event::wire::RowForm;
 
 /// What a read says about a key, as the first byte of a value in the sorter; a row's image follows.
@@ -72,6 +73,7 @@ pub(crate) struct Rules<'a> {
     pub(crate) ignored: &'a [usize],
     /// Fields that carry on the values of a column which has gone from their place.
     pub(crate) renamable: &'a [usize],
+    pub(crate) renames: Option<&'a Renames>,
     /// Columns in which subscribers may hold values that later events did not replace.
     pub(crate) stale_columns: Option<&'a BTreeSet<String>>,
     /// Equal keys are copies of one row, to be numbered.

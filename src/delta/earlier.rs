@@ -9,7 +9,7 @@ use super::digest::MirrorEntry;
 use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
-use crate::event::projection::Projection;
+use crate::event::projection::{Projection, Renames};
 
 pub(super) struct EarlierSchemas<'a, M> {
     mirror: &'a M,
@@ -80,8 +80,15 @@ impl Earlier {
         let has_returned = |column: &String| {
             layout.position(column).is_none() && rules.layout.position(column).is_some()
         };
+        let none = Renames::default();
+        let renames = rules.renames.unwrap_or(&none);
         Self {
-            projection: Projection::across_renames(&layout, rules.layout, rules.renamable),
+            projection: Projection::across_known_renames(
+                &layout,
+                rules.layout,
+                rules.renamable,
+                renames,
+            ),
             dropped,
             lacks_stale_column: rules.stale_columns.into_iter().flatten().any(has_returned),
             layout,

@@ -4,7 +4,9 @@
 //! with one difference: a value never crosses into a field of another unit, or between hashed and
 //! plain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
 
 use super::layout::{Field, Layout, Wire};
 use super::original::Cell;
@@ -57,15 +59,32 @@ impl Projection {
     /// Where columns have gone and as many `renamable` ones of their types stand in their place,
     /// those take their values. Every row then counts as changed.
     pub(crate) fn across_renames(from: &Layout, to: &Layout, renamable: &[usize]) -> Self {
+        Self::across_known_renames(from, to, renamable, &Renames::default())
+    }
+
+    /// The same, once the `known` ones have been followed.
+    pub(crate) fn across_known_renames(
+        from: &Layout,
+        to: &Layout,
+        renamable: &[usize],
+        known: &Renames,
+    ) -> Self {
         let mut renamed = from.clone();
-        let (gone, added) = (runs_missing_in(to, from), runs_missing_in(from, to));
+        for (new, old) in &known.former_names {
+            if let (Some(place), None, None) =
+                (from.position(old), from.position(new), to.position(old))
+            {
+                renamed.fields[place].column.clone_from(new);
+            }
+        }
+        let so_far = renamed.clone();
+        let (gone, added) = (runs_missing_in(to, &so_far), runs_missing_in(&so_far, to));
         for (predecessor, gone) in gone {
             let Some(added) = added.get(&predecessor).filter(|it| it.len() == gone.len()) else {
                 continue;
             };
             let is_rename = |(&old, new): (&usize, &usize)| {
-                let (was, is) = (&from.fields[old], &to.fields[*new]);
-                renamable.contains(new) && was.sql_type == is.sql_type && was.avro == is.avro
+                renamable.contains(new) && has_same_type(&from.fields[old], &to.fields[*new])
             };
             if gone.iter().zip(added).all(is_rename) {
                 for (&old, &new) in gone.iter().zip(added) {
@@ -119,6 +138,55 @@ impl Projection {
         self.to.write_image(buffer, cells)?;
         Some(Projected { row: buffer, lossy })
     }
+}
+
+/// The columns that have, or may have, other names than in the last published schema. The
+/// checkpoint stores this, so its fields are a format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Renames {
+    /// By today's names.
+    pub(crate) former_names: BTreeMap<String, String>,
+    /// Those that may as well have been added in place of a column that was dropped.
+    pub(crate) doubtful: BTreeSet<String>,
+}
+
+impl Renames {
+    /// Adds each new column that stands where one of its type has gone, unless it is known to be added.
+    pub(crate) fn find(
+        &mut self,
+        [from, to]: [&Layout; 2],
+        renamable: &[usize],
+        is_added: impl Fn(&str) -> bool,
+    ) {
+        let mut new_runs = runs_missing_in(from, to);
+        for (predecessor, mut gone) in runs_missing_in(to, from) {
+            let mut new = new_runs.remove(&predecessor).unwrap_or_default();
+            new.retain(|it| !is_added(&to.fields[*it].column));
+            let is_rename = |(&old, new): (&usize, &usize)| {
+                renamable.contains(new) && has_same_type(&from.fields[old], &to.fields[*new])
+            };
+            let is_sure = gone.len() == new.len() && gone.iter().zip(&new).all(is_rename);
+            if gone.len() > new.len() {
+                gone.reverse();
+                new.reverse();
+            }
+            for field in new.into_iter().map(|it| &to.fields[it]) {
+                let is_alike = |old: &usize| has_same_type(&from.fields[*old], field);
+                let Some(place) = gone.iter().position(is_alike) else {
+                    continue;
+                };
+                let former = from.fields[gone.remove(place)].column.clone();
+                self.former_names.insert(field.column.clone(), former);
+                if !is_sure {
+                    self.doubtful.insert(field.column.clone());
+                }
+            }
+        }
+    }
+}
+
+fn has_same_type(old: &Field, new: &Field) -> bool {
+    old.sql_type == new.sql_type && old.avro == new.avro
 }
 
 /// The positions of the fields of `layout` that `other` lacks, by the shared column before them.

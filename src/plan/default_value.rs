@@ -4,6 +4,7 @@ use num_bigint::BigInt;
 
 use crate::event::avro;
 use crate::event::layout::{Field, Wire};
+use crate::event::original::Cell;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum DefaultValue {
@@ -15,6 +16,15 @@ pub(crate) enum DefaultValue {
 }
 
 impl DefaultValue {
+    /// Whether the cell has this default, as far as that is known.
+    pub(crate) fn is_in(&self, cell: Cell) -> bool {
+        match self {
+            Self::Null => cell.is_null(),
+            Self::Constant(value) => cell.value == Some(value.as_slice()),
+            Self::Computed => false,
+        }
+    }
+
     /// `sql` is the default as the catalog spells it.
     pub(super) fn of(sql: Option<&str>, field: &Field) -> Self {
         let Some(sql) = sql.filter(|sql| *sql != "NULL") else {

@@ -91,12 +91,14 @@ impl<'a> TableDiff<'a> {
     pub(super) fn rules(&self) -> Rules<'a> {
         let table = self.table;
         let state = self.baseline.checkpoint.table(table);
+        let sync = self.baseline.checkpoint.head.sync.as_ref();
         Rules {
             table: self.index,
             layout: &table.output.value.layout,
             form: &table.output.rows,
             ignored: &table.row.ignored,
             renamable: &table.row.renamable,
+            renames: sync.and_then(|sync| sync.renames.get(&table.label)),
             stale_columns: state.map(|state| &state.stale_columns),
             count_copies: table.row.identity == Identity::WholeRow,
             skips_deletes: table.skips_deletes(),

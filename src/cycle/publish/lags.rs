@@ -23,7 +23,7 @@ pub(super) fn record(
         note_waiting_rows(sync.of(cycle.origin.side().other()), plan, cycle);
         if is_last_turn {
             for (table, _) in cycle.read_tables(plan) {
-                forget_filled_columns(sync, table);
+                forget_migration(sync, table);
             }
         }
         lagging = stuck(sync);
@@ -106,9 +106,12 @@ fn partly_waiting(plan: &Plan, cycle: &CycleRead) -> Lags {
 }
 
 /// Call once both sides have had their turn with the table.
-fn forget_filled_columns(state: &mut SyncState, table: &Table) {
+fn forget_migration(state: &mut SyncState, table: &Table) {
     let label = &table.label;
     let is_done = state.sides.iter().all(|it| !it.waiting.contains_key(label));
+    if is_done {
+        state.renames.remove(label);
+    }
     if is_done && let Some(columns) = state.lone_columns.get_mut(label) {
         columns.retain(|column, _| table.output.value.layout.position(column).is_none());
         if columns.is_empty() {

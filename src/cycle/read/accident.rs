@@ -89,12 +89,15 @@ pub(crate) fn is_mass_loss(lost: u64, rows: u64) -> bool {
     (lost >= rows && lost >= LEAST_ROWS) || (2 * lost >= rows && lost >= LEAST_HALF)
 }
 
+/// Whether no operator has spoken for the table.
+pub(crate) fn is_judged(table: &Table, checkpoint: &Checkpoint) -> bool {
+    checkpoint.trusted_for(table).is_none() && !checkpoint.allows_deletes(table)
+}
+
 /// Fails with all the tables that have had an accident, unless an operator has spoken for them.
 pub(super) fn check(read: &CycleRead, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
     let side = read.origin.side();
-    let is_judged = |table: &Table| {
-        checkpoint.trusted_for(table).is_none() && !checkpoint.allows_deletes(table)
-    };
+    let is_judged = |table: &Table| is_judged(table, checkpoint);
     let mut causes = BTreeMap::new();
     let mut restored = Vec::new();
     for (index, table) in plan.tables.iter().enumerate() {
@@ -223,7 +226,7 @@ fn evidence(
 }
 
 /// `accidents` has each table's label, and what happened to it.
-fn report(side: Side, accidents: &[(&str, &str)]) -> Error {
+pub(crate) fn report(side: Side, accidents: &[(&str, &str)]) -> Error {
     let shown = accidents.iter().take(MAX_CAUSES_SHOWN);
     let mut causes = Vec::from_iter(shown.map(|(label, cause)| format!("{label} {cause}")));
     if accidents.len() > causes.len() {

@@ -1,8 +1,10 @@
-//! A column that one side had alone, and that the other has gained.
+//! A column that one side had alone and the other has gained, or that both may have gained.
 //!
 //! Invariant: what the database put into the new column is no edit, so the side that had the column
-//! fills it. The sides never agreed on a value, so the default stands in for one.
+//! fills it. The sides never agreed on a value, so the default stands in for one. A column
+//! that may be new or renamed is merged as renamed, except that a default never wins over an edit.
 
+use super::replacement::Doubtful;
 use crate::checkpoint::sync::SyncState;
 use crate::config::Side;
 use crate::cycle::Cycle;
@@ -14,7 +16,8 @@ use crate::event::original::Cell;
 use crate::plan::Table;
 use crate::plan::default_value::DefaultValue;
 
-/// Remembers which side has a column alone, for the day that the other gains it.
+/// Remembers which side has a column alone, for the day that the other gains it, and which columns
+/// have been renamed.
 pub(super) fn note_lone_columns(state: &mut SyncState, cycle: &Cycle) -> Result<()> {
     let leader = &cycle.leader;
     for table in &cycle.plan.tables {
@@ -22,6 +25,14 @@ pub(super) fn note_lone_columns(state: &mut SyncState, cycle: &Cycle) -> Result<
         let fetch = &mut |id| leader.mirror.schema(id);
         if let Some(published) = earlier_layout(&leader.checkpoint, table, fetch)? {
             table.check_exchanged_columns(&published)?;
+            let lone = state.lone_columns.get(&table.label);
+            let was_lone = |column: &str| lone.is_some_and(|it| it.contains_key(column));
+            let mut renames = state.renames.remove(&table.label).unwrap_or_default();
+            let layouts = [&published, &*table.output.value.layout];
+            renames.find(layouts, &table.row.renamable, was_lone);
+            if !renames.former_names.is_empty() {
+                state.renames.insert(table.label.clone(), renames);
+            }
         }
         let mut columns = state.lone_columns.remove(&table.label).unwrap_or_default();
         columns.retain(|column, _| table.output.value.layout.position(column).is_some());
@@ -37,6 +48,7 @@ pub(super) fn note_lone_columns(state: &mut SyncState, cycle: &Cycle) -> Result<
 pub(super) struct Fills<'a> {
     layout: &'a Layout,
     columns: Vec<Fill>,
+    doubtful: Vec<Doubtful>,
 }
 
 struct Fill {
@@ -68,31 +80,52 @@ impl<'a> Fills<'a> {
         };
         let lone = state.lone_columns.get(&table.label).into_iter().flatten();
         let columns = lone.filter_map(fill).collect();
-        Self { layout, columns }
+        let doubtful = Doubtful::columns(table, state);
+        Self {
+            layout,
+            columns,
+            doubtful,
+        }
     }
 
     /// `None` if the base serves as it is.
     pub(super) fn stand_in(&self, versions: Versions, giver: Side) -> Option<StandIn> {
         let cells = |image| Vec::from_iter(self.layout.cells(image));
-        let agreed = cells(versions.base.filter(|_| !self.columns.is_empty())?);
+        let is_idle = self.columns.is_empty() && self.doubtful.is_empty();
+        let agreed = cells(versions.base.filter(|_| !is_idle)?);
         let (given, held) = (versions.given.map(cells), versions.held.map(cells));
         let mut base = agreed.clone();
         let mut clash = None;
-        for fill in self.columns.iter().filter(|it| agreed[it.field].is_null()) {
-            let cell_of = |side| {
-                let row = if side == giver { &given } else { &held };
-                row.as_ref().map(|row| row[fill.field])
+        let mut record = |field, winner| {
+            let lost = Clash {
+                kind: ClashKind::Update,
+                fields: Vec::new(),
+                winner,
             };
-            let (had, gained) = (cell_of(fill.filler), cell_of(fill.filler.other()));
+            clash.get_or_insert(lost).fields.push(field);
+        };
+        let cell_of = |side: Side, field: usize| {
+            let row = if side == giver { &given } else { &held };
+            row.as_ref().map(|row| row[field])
+        };
+        for column in &self.doubtful {
+            let field = column.field;
+            if let [Some(ours), Some(theirs)] = Side::BOTH.map(|side| cell_of(side, field))
+                && let Some(side) = column.yielding_side(agreed[field], [ours, theirs])
+            {
+                base[field] = [ours, theirs][side as usize];
+                if ours != theirs {
+                    record(field, side.other());
+                }
+            }
+        }
+        for fill in self.columns.iter().filter(|it| agreed[it.field].is_null()) {
+            let [had, gained] =
+                [fill.filler, fill.filler.other()].map(|it| cell_of(it, fill.field));
             let (stand_in, may_be_edit) = fill.stand_in(had, gained);
             base[fill.field] = stand_in;
             if may_be_edit {
-                let lost = Clash {
-                    kind: ClashKind::Update,
-                    fields: Vec::new(),
-                    winner: fill.filler,
-                };
-                clash.get_or_insert(lost).fields.push(fill.field);
+                record(fill.field, fill.filler);
             }
         }
         if base == agreed {

@@ -20,6 +20,7 @@ pub(crate) mod ledger;
 mod meeting;
 mod peers_names;
 mod repair;
+mod replacement;
 mod suspicion;
 
 use std::collections::BTreeSet;
@@ -305,6 +306,7 @@ impl Peer {
         }
         let read = read_peer(cycle, &config, (snapshot, plan.clone()), Some(suspects));
         let read = read.map_err(|error| self.explain(error))?;
+        replacement::check([&sources.delta, &read.delta], &cycle.plan, checkpoint)?;
         read.check_deletes(&cycle.plan, checkpoint).map(|()| plan)
     }
 

@@ -17,6 +17,7 @@ on_both!(
     the_source_fills_a_column_that_the_peer_gains,
     the_peer_fills_a_column_that_the_source_gains,
     no_edit_is_lost_to_a_rename_in_two_steps,
+    a_column_in_place_of_a_dropped_one_is_new,
     an_unpublished_delivery_follows_a_rename,
     trusting_one_table_does_not_end_the_fill_of_another,
     a_column_that_one_side_drops_is_kept_on_the_other,
@@ -350,24 +351,57 @@ fn fill(pair: Pair, later: &str, in_order: fn(&Pair) -> [&Rig; 2]) {
 }
 
 fn no_edit_is_lost_to_a_rename_in_two_steps(pair: Pair) {
-    let table = "CREATE TABLE firm (id int PRIMARY KEY, phone int DEFAULT 0, name text)";
+    let table = "CREATE TABLE firm (
+        id int PRIMARY KEY, fax int, name text, telex int, phone int DEFAULT 0)";
     let pair = pair.with([table; 2], "{ name = 'firm' }");
     let Pair { source, peer } = &pair;
     source.execute("INSERT INTO firm (id, phone) VALUES (1, 1), (2, 2), (3, 3), (4, 4), (5, 5)");
     source.run_once();
-    let rename = "ALTER TABLE firm RENAME COLUMN phone TO tel";
+    source.execute("UPDATE firm SET fax = id");
+    source.run_once();
+    // The catalog would look the same if `tel` had been added in place of `phone`.
+    for side in [source, peer] {
+        side.execute("ALTER TABLE firm DROP telex");
+    }
+    source.run_once();
+    let rename = "ALTER TABLE firm RENAME COLUMN phone TO tel;
+        ALTER TABLE firm RENAME COLUMN fax TO telefax";
     source.execute(rename);
+    source.execute("UPDATE firm SET telefax = NULL WHERE id = 5");
     source.execute("UPDATE firm SET tel = 10 WHERE id = 1; UPDATE firm SET tel = 0 WHERE id = 2");
     peer.execute(
         "UPDATE firm SET phone = 30 WHERE id = 3; UPDATE firm SET phone = NULL WHERE id = 4",
     );
-    source.run_fails(1, &["column phone", "renamed on the peer too"]);
+    source.run_fails(1, &["was exchanged", "renamed on the peer too"]);
     peer.execute(rename);
     pair.comes_to(
-        ["SELECT id, tel FROM firm ORDER BY id"; 2],
-        &["1 10", "2 0", "3 30", "4 -", "5 5"],
+        ["SELECT id, tel, telefax FROM firm ORDER BY id"; 2],
+        &["1 10 1", "2 0 2", "3 30 3", "4 - 4", "5 5 -"],
     );
     assert_eq!(pair.conflict_summaries(), [""; 0]);
+}
+
+fn a_column_in_place_of_a_dropped_one_is_new(pair: Pair) {
+    let table = "CREATE TABLE firm (id int PRIMARY KEY, fax int)";
+    let pair = pair.with([table; 2], "{ name = 'firm' }");
+    let Pair { source, peer } = &pair;
+    let all = ["SELECT * FROM firm ORDER BY id"; 2];
+    source.execute("INSERT INTO firm VALUES (1, 1), (2, 2), (3, 3)");
+    source.run_once();
+    for (side, id) in [(source, 1), (peer, 2)] {
+        side.execute("ALTER TABLE firm DROP fax, ADD size int");
+        side.execute(&format!("UPDATE firm SET size = {id}0 WHERE id = {id}"));
+    }
+    let rows = ["1 10", "2 20", "3 -"];
+    pair.comes_to(all, &rows);
+
+    source.execute("ALTER TABLE firm DROP size, ADD staff int");
+    peer.execute("ALTER TABLE firm RENAME COLUMN size TO staff");
+    source.run_fails(1, &["on the source", "has lost the values of column staff"]);
+    source
+        .command(&["trust", "peer", "--table", "firm", "--yes"])
+        .succeeds();
+    pair.comes_to(all, &rows);
 }
 
 fn an_unpublished_delivery_follows_a_rename(pair: Pair) {
