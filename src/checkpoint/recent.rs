@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::is_default;
 
-/// They are written with each change of their table, so they must be few.
+/// Of one turn, and after a small turn in all. They are written with each change of their table, so
+/// they must be few.
 pub(crate) const MAX_ROWS: usize = 40;
 const MAX_VERSIONS: usize = 3;
 const MAX_HABITS: usize = 8;
@@ -66,7 +67,9 @@ impl RecentRows {
             }
             self.rows.insert(0, RecentRow { key, now, earlier });
         }
-        self.rows.truncate(MAX_ROWS);
+        // The other side has yet to be judged by the rows before this turn's.
+        self.rows
+            .truncate(MAX_ROWS.max(changes.len() + MAX_ROWS / 2));
     }
 
     pub(crate) fn add_habit(&mut self, columns: u32) {

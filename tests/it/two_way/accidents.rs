@@ -109,15 +109,15 @@ fn a_reload_from_an_older_dump_reverts_no_edit(pair: Pair) {
     assert_eq!(pair.conflicts().len(), 100);
 }
 
-/// The sides agree on 60 rows of `item`, which has no stamp.
-fn with_unstamped_items(pair: Pair) -> Pair {
+/// The sides agree on so many rows of `item`, which has no stamp.
+fn with_unstamped_items(pair: Pair, count: u32) -> Pair {
     for side in [&pair.source, &pair.peer] {
         side.execute(
             "CREATE TABLE item (
                  id int PRIMARY KEY, price int, state varchar(9) DEFAULT 'idle', sold bool DEFAULT false)",
         );
     }
-    let rows = Vec::from_iter((1..=60).map(|id| format!("({id}, {id})"))).join(", ");
+    let rows = Vec::from_iter((1..=count).map(|id| format!("({id}, {id})"))).join(", ");
     let source = &pair.source;
     source.configure("peer.conflict = 'source'\ntable = [{ name = 'item' }]");
     source.execute(&format!("INSERT INTO item (id, price) VALUES {rows}"));
@@ -126,7 +126,7 @@ fn with_unstamped_items(pair: Pair) -> Pair {
 }
 
 fn a_reload_is_known_without_stamps(pair: Pair) {
-    let pair = with_unstamped_items(pair);
+    let pair = with_unstamped_items(pair, 500);
     let Pair { source, peer } = &pair;
     let reload = "DELETE FROM item; INSERT INTO item SELECT * FROM dump";
     for side in [source, peer] {
@@ -134,12 +134,12 @@ fn a_reload_is_known_without_stamps(pair: Pair) {
     }
     source.execute("UPDATE item SET price = price + 100 WHERE id <= 2");
     source.run_once();
-    peer.execute("INSERT INTO item (id) VALUES (61); DELETE FROM item WHERE id = 60");
+    peer.execute("INSERT INTO item (id) VALUES (501); DELETE FROM item WHERE id = 60");
     source.run_once();
 
-    // The good side's next edit is delivered before the reload is seen.
+    // The good side's next edits are delivered before the reload is seen.
     peer.execute(reload);
-    source.execute("UPDATE item SET price = 0 WHERE id = 30");
+    source.execute("UPDATE item SET price = 0 WHERE id BETWEEN 100 AND 144");
     let wanted = source.column(ITEMS);
     let cause = "item has rows that went back to earlier versions";
     source.run_fails(1, &["on the peer", cause]);
@@ -159,7 +159,7 @@ fn a_reload_is_known_without_stamps(pair: Pair) {
 }
 
 fn users_may_take_changes_back(pair: Pair) {
-    let pair = with_unstamped_items(pair);
+    let pair = with_unstamped_items(pair, 60);
     let Pair { source, peer } = &pair;
     for (side, statement) in [
         (source, "UPDATE item SET sold = true WHERE id <= 30"),
@@ -193,7 +193,7 @@ fn users_may_take_changes_back(pair: Pair) {
 /// MySQL cannot tell this from a reload.
 #[test]
 fn columns_whose_going_back_was_allowed_are_not_held_again() {
-    let pair = with_unstamped_items(Pair::new(Rig::mysql));
+    let pair = with_unstamped_items(Pair::new(Rig::mysql), 60);
     let source = &pair.source;
     for first in [1, 11] {
         let rows = format!("WHERE id BETWEEN {first} AND {first} + 4");
