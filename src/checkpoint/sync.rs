@@ -8,6 +8,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::ServerState;
 use crate::config::Side;
+use crate::event::projection::Renames;
+use crate::plan::Table;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SyncState {
@@ -18,6 +20,9 @@ pub(crate) struct SyncState {
     /// to fill it on the other.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) lone_columns: BTreeMap<String, BTreeMap<String, Side>>,
+    /// By a table's label, until all its rows have been exchanged under the new names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) renames: BTreeMap<String, Renames>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -70,6 +75,12 @@ pub(crate) struct WaitingRows {
 }
 
 impl SyncState {
+    /// Whether one side has gained a column of the table that the other has yet to fill.
+    pub(crate) fn is_filling(&self, table: &Table) -> bool {
+        let mut lone = self.lone_columns.get(&table.label).into_iter().flatten();
+        lone.any(|(column, _)| table.output.value.layout.position(column).is_some())
+    }
+
     pub(crate) fn of(&mut self, side: Side) -> &mut SideState {
         &mut self.sides[side as usize]
     }

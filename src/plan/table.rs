@@ -9,7 +9,8 @@ use super::catalog::Relation;
 use super::column::{Column, DataType};
 use super::dialect::Tracker;
 use super::fingerprint::Fingerprint;
-use crate::config::{Deletes, TableConfig, TableName};
+use crate::config::{Deletes, Side, TableConfig, TableName};
+use crate::delta::merge::Rule;
 use crate::delta::reference::Fields;
 use crate::error::Error;
 use crate::event::json::Decoder;
@@ -147,6 +148,11 @@ impl Table {
             .map(|&field| &self.row.columns[field])
     }
 
+    /// Whether a counter may give out its keys on either side of a two-way connector.
+    pub(crate) fn has_numbered_key(&self) -> bool {
+        self.terms.iter().any(Terms::has_numbered_key)
+    }
+
     /// Whether the table is stored here, and no index begins with the column.
     pub(crate) fn lacks_index(&self, column: &str) -> bool {
         let stored = self.source.relation.iter().filter(|it| it.is_stored());
@@ -168,6 +174,20 @@ impl Table {
             field.column = names.own_column(&field.column).to_owned();
         }
         layout
+    }
+
+    /// For comparing two versions of a row. It settles no conflict.
+    pub(crate) fn comparison(&self) -> Rule<'_> {
+        let settings = self.settings();
+        let additive = settings.sync.additive.iter();
+        Rule {
+            layout: &self.output.value.layout,
+            ignored: &self.row.ignored,
+            modified: settings.modified().and_then(|it| self.field(it)),
+            additive: additive.filter_map(|it| self.field(it)).collect(),
+            giver: Side::Source,
+            conflict: None,
+        }
     }
 
     /// `None` unless all of the columns are published.
