@@ -83,12 +83,7 @@ impl Earlier {
         let none = Renames::default();
         let renames = rules.renames.unwrap_or(&none);
         Self {
-            projection: Projection::across_known_renames(
-                &layout,
-                rules.layout,
-                rules.renamable,
-                renames,
-            ),
+            projection: Projection::across_renames(&layout, rules.layout, rules.renamable, renames),
             dropped,
             lacks_stale_column: rules.stale_columns.into_iter().flatten().any(has_returned),
             layout,

@@ -57,13 +57,8 @@ impl Projection {
     }
 
     /// Where columns have gone and as many `renamable` ones of their types stand in their place,
-    /// those take their values. Every row then counts as changed.
-    pub(crate) fn across_renames(from: &Layout, to: &Layout, renamable: &[usize]) -> Self {
-        Self::across_known_renames(from, to, renamable, &Renames::default())
-    }
-
-    /// The same, once the `known` ones have been followed.
-    pub(crate) fn across_known_renames(
+    /// those take their values. Every row then counts as changed. The `known` ones are followed first.
+    pub(crate) fn across_renames(
         from: &Layout,
         to: &Layout,
         renamable: &[usize],

@@ -15,6 +15,7 @@ use super::journal::{self, Journal, JournalRecord, Note};
 use super::ledger::{Ledger, OpenPartner, Partners, ask_whom_to_trust};
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::sync::SideState;
+use crate::checkpoint::sync::SyncState;
 use crate::config::Side;
 use crate::cycle::Cycle;
 use crate::cycle::read::reading::Reading;
@@ -129,7 +130,15 @@ fn publish_journal(
     tracing::info!("publishing what was last delivered to the {receiver}");
     cycle.started = Instant::now();
     let plan = cycle.plan.clone();
-    let mut candidates = candidates(&delivery.journal, &plan, cycle.context.state_dir.path())?;
+    let sync = cycle
+        .leader
+        .checkpoint
+        .head
+        .sync
+        .clone()
+        .unwrap_or_default();
+    let spill = cycle.context.state_dir.path();
+    let mut candidates = candidates(&delivery.journal, &plan, &sync, spill)?;
     let reading = Reading::new(cycle.baseline(), source.begin()?, None);
     let read = reading.run_on_journal(&mut candidates)?;
     let tables = candidates.into_keys().collect();
@@ -141,7 +150,12 @@ fn publish_journal(
 }
 
 /// The journal's rows in today's columns, by their table's position in the plan.
-fn candidates(journal: &Journal, plan: &Plan, spill: &Path) -> Result<BTreeMap<usize, Sorter>> {
+fn candidates(
+    journal: &Journal,
+    plan: &Plan,
+    sync: &SyncState,
+    spill: &Path,
+) -> Result<BTreeMap<usize, Sorter>> {
     let mut tables = BTreeMap::new();
     let mut candidates = BTreeMap::new();
     let mut buffer = Vec::new();
@@ -159,7 +173,8 @@ fn candidates(journal: &Journal, plan: &Plan, spill: &Path) -> Result<BTreeMap<u
             let then = Layout::of_row(&schema).ok_or_else(journal::damaged)?;
             let table = &plan.tables[position];
             let today = &table.output.value.layout;
-            let projection = Projection::across_renames(&then, today, &table.row.renamable);
+            let known = sync.renames.get(&label).cloned().unwrap_or_default();
+            let projection = Projection::across_renames(&then, today, &table.row.renamable, &known);
             tables.insert(number, (position, projection));
             // A table in which only totals were corrected has no row here, and must be read again.
             candidates
