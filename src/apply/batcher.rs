@@ -115,6 +115,13 @@ impl Batcher {
         }
     }
 
+    /// Takes a row of a load, which then ends as a cycle does.
+    pub(super) fn push_loaded(&mut self, sink: &mut dyn Sink, row: Mutation) -> Result<()> {
+        self.follow(&row.mapping);
+        self.at = Some(row.at);
+        self.add(sink, row)
+    }
+
     /// Writes all that can be written of the cycle. The rest waits, or is parked.
     pub(super) fn finish_cycle(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.add_lone_half(sink)?;

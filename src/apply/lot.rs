@@ -12,7 +12,7 @@ use super::parked::ParkedRow;
 use crate::config::TableName;
 use crate::error::{Error, Kind};
 use crate::target::queue::{QueueItem, Reason, Waiting};
-use crate::target::{Refusal, TableMapping};
+use crate::target::{Refusal, RefusalKind, TableMapping};
 
 /// Every commit stores all of the rows, and holds several copies of them meanwhile.
 pub(super) const MAX_ROWS: usize = 5000;
@@ -30,6 +30,12 @@ pub(super) struct Lot {
 impl Lot {
     pub(super) fn is_empty(&self) -> bool {
         self.rows.is_empty()
+    }
+
+    /// A row that has not been tried since it was stored counts as one.
+    pub(super) fn has_hopeless_row(&self) -> bool {
+        let mut refusals = self.rows.values().filter_map(Waiting::refusal);
+        refusals.any(|refusal| refusal.kind == RefusalKind::Permanent)
     }
 
     /// Is told of the mappings in the order in which the sink gets them.

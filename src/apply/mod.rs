@@ -11,20 +11,28 @@
 
 mod batcher;
 mod choice;
+mod choosing;
+mod columns;
+mod cycles;
 mod database;
 mod feed;
+mod load;
 mod loads;
 mod lot;
 mod mutation;
+mod options;
 mod parked;
 mod position;
+mod pruning;
 mod published;
 mod refusals;
 mod request;
 mod retries;
+mod session;
 mod sink;
 mod subscriber;
 mod superseding;
+mod unparking;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -36,11 +44,11 @@ use crate::retry::{Attempt, Backoff, retry};
 pub(crate) use choice::Choice;
 pub(crate) use database::{DatabaseSink, Expected, expected, parked_rows};
 pub(crate) use feed::FoldedTable;
+pub(crate) use options::Options;
 pub(crate) use parked::ParkedRow;
 pub(crate) use refusals::OnRefused;
 pub(crate) use request::{Rename, Request, unpublished};
-pub(crate) use subscriber::Options;
-use subscriber::{Applied, Subscriber};
+use session::{Applied, Session};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -59,8 +67,8 @@ pub(crate) fn run(
     retry(Backoff::Fixed(RETRY_PAUSE), |retries| {
         let cycles_before = applied.cycles;
         let began = Instant::now();
-        let subscriber = Subscriber::connect(config, &mut options, &mut applied, observer);
-        let Err(error) = subscriber.and_then(Subscriber::follow) else {
+        let session = Session::connect(config, &mut options, &mut applied, observer);
+        let Err(error) = session.and_then(|mut it| subscriber::follow(&mut it)) else {
             return Ok(Attempt::Done(()));
         };
         // Where we were fenced, another subscriber has made the progress.

@@ -14,6 +14,9 @@ use crate::source::Stamp;
 use crate::target::queue::{Blockers, QueueItem};
 use crate::target::{EventRow, TableMapping};
 
+/// The offset of a row of a load, which no one event has brought.
+const LOADED: i64 = -1;
+
 #[derive(Clone)]
 pub(crate) struct Mutation {
     pub(super) mapping: Rc<TableMapping>,
@@ -58,6 +61,28 @@ impl Mutation {
             offset: event.offset,
             bytes: [event.body.key, image].concat(),
             key_length: event.body.key.len(),
+            replaces: None,
+        }
+    }
+
+    pub(super) fn loaded(
+        topic: &Rc<str>,
+        mapping: &Rc<TableMapping>,
+        row: EventRow,
+        at: Stamp,
+    ) -> Self {
+        Self {
+            mapping: mapping.clone(),
+            op: Op::Read,
+            at,
+            identity: identity(mapping, row.key),
+            is_new: false,
+            is_outdated: false,
+            topic: topic.clone(),
+            partition: 0,
+            offset: LOADED,
+            bytes: [row.key, row.image].concat(),
+            key_length: row.key.len(),
             replaces: None,
         }
     }
@@ -200,10 +225,17 @@ impl QueueItem for Mutation {
 /// Names the event in a message.
 impl fmt::Display for Mutation {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "topic {}, partition {}, ", self.topic, self.partition)?;
+        write!(out, "topic {}, ", self.topic)?;
+        if self.offset != LOADED {
+            write!(
+                out,
+                "partition {}, offset {}, ",
+                self.partition, self.offset
+            )?;
+        }
         let key = self.mapping.show_key(self.row().key);
         let table = &self.mapping.table;
-        write!(out, "offset {}, table {table}, key {key}", self.offset)
+        write!(out, "table {table}, key {key}")
     }
 }
 

@@ -44,6 +44,9 @@ pub(crate) struct Position {
     /// The events up to `lsn` that the sink has not taken, in their order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) parked: Vec<ParkedRow>,
+    /// Tables that were loaded row by row, and still have the rows that the topics lack.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) unpruned: BTreeSet<TableName>,
 }
 
 pub(super) type ColumnsByTable = BTreeMap<String, BTreeSet<String>>;
@@ -75,7 +78,11 @@ impl Partition {
 impl Position {
     /// Format 2 has what a reader of format 1 would pass over, and so lose.
     pub(super) fn format(&self) -> i32 {
-        if self.parked.is_empty() { 1 } else { 2 }
+        if self.parked.is_empty() && self.unpruned.is_empty() {
+            1
+        } else {
+            2
+        }
     }
 
     /// Whether the table's events are written.
@@ -106,9 +113,9 @@ impl Position {
         self.unloaded.retain(|table| choice.takes(table));
         self.choice = choice.clone();
         // The others' tables are loaded if they are written again.
-        let is_followed =
-            |row: &ParkedRow| choice.takes(&row.table) && !self.unloaded.contains(&row.table);
-        self.parked.retain(is_followed);
+        let is_followed = |table: &TableName| choice.takes(table) && !self.unloaded.contains(table);
+        self.parked.retain(|row| is_followed(&row.table));
+        self.unpruned.retain(is_followed);
     }
 
     pub(super) fn is_abandoned(&self, table: &TableName) -> bool {
@@ -228,6 +235,7 @@ mod tests {
         let event = format!(r#"{{{event},"key_length":1,"is_new":true,"is_outdated":false}}"#);
         let row = format!(r#"{{"table":"public.a","key":"1","cause":"no","event":{event}}}"#);
         assert_reads_and_writes_back(&format!(r#"{{{start},"parked":[{row}]}}"#));
+        assert_reads_and_writes_back(&format!(r#"{{{start},"unpruned":["public.a"]}}"#));
     }
 
     #[test]

@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use super::Common;
 use super::choice::ChoiceOptions;
 use super::report::counted;
-use super::{Common, TargetPassword};
+use super::target::TargetOptions;
 use crate::apply::{self, DatabaseSink, OnRefused};
-use crate::db;
 use crate::error::{Kind, Result};
 use crate::observe::health::{Process, Service};
 use crate::observe::{Observer, http};
@@ -25,16 +25,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Options {
-    /// The database to write; PG* variables apply
-    #[arg(
-        long,
-        value_name = "URL",
-        env = "STRANDLINE_TARGET",
-        hide_env_values = true
-    )]
-    target: String,
     #[command(flatten)]
-    password: TargetPassword,
+    target: TargetOptions,
     #[command(flatten)]
     choice: ChoiceOptions,
     /// Stop after the cycles that have ended by now
@@ -70,13 +62,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         history: options.history,
         as_replica: options.as_replica,
     };
-    let password = options.password.source();
-    let open_target = db::target_opener(
-        &options.target,
-        password.as_ref(),
-        settings.clone(),
-        common.timeout,
-    )?;
+    let open_target = options.target.opener(settings.clone(), common.timeout)?;
     let sync_sequences = options.sync_sequences;
     let subscription = apply::Options {
         open_sink: Box::new(move || {

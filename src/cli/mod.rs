@@ -21,6 +21,7 @@ mod run;
 mod schemas;
 mod status;
 mod tail;
+mod target;
 mod teardown;
 mod tracker;
 mod verify;

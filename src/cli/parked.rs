@@ -3,10 +3,10 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Common;
 use super::report::counted;
-use super::{Common, TargetPassword};
+use super::target::TargetOptions;
 use crate::apply::{self, ParkedRow};
-use crate::db;
 use crate::error::Result;
 use crate::target::Settings;
 
@@ -18,16 +18,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Options {
-    /// The database that `apply --on-refused park` writes; PG* variables apply
-    #[arg(
-        long,
-        value_name = "URL",
-        env = "STRANDLINE_TARGET",
-        hide_env_values = true
-    )]
-    target: String,
     #[command(flatten)]
-    password: TargetPassword,
+    target: TargetOptions,
     /// List the rows of `apply --history`
     #[arg(long)]
     history: bool,
@@ -76,8 +68,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         history: options.history,
         ..Settings::default()
     };
-    let password = options.password.source();
-    let open = db::target_opener(&options.target, password.as_ref(), settings, common.timeout)?;
+    let open = options.target.opener(settings, common.timeout)?;
     let rows = apply::parked_rows(open()?.as_mut(), &config.name)?;
     let listed = Vec::from_iter(rows.iter().map(Listed::of));
     let text = String::from_iter(listed.iter().map(Listed::text));

@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::mutation::Mutation;
 use super::parked::ParkedRow;
 use super::position::Position;
-use super::sink::{Sink, Standing};
+use super::sink::{LoadVerdict, Sink, Standing};
 use crate::config::TableName;
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
@@ -88,8 +88,12 @@ impl Sink for DatabaseSink {
         Ok(self.target.write(&[batch(mutations)])?.into())
     }
 
-    fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
-        self.target.load(tables, prunes, at)
+    fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<LoadVerdict> {
+        match self.target.load(tables, prunes, at) {
+            // A fault that is no row's comes back when the rows are written.
+            Err(error) if error.kind == Kind::Fatal => Ok(Err(error)),
+            loaded => loaded.map(Ok),
+        }
     }
 
     fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<Verdict> {

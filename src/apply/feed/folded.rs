@@ -15,6 +15,7 @@ use crate::apply::published::current_tables;
 use crate::config::TableName;
 use crate::delta::diff::MirrorRows;
 use crate::delta::digest::{Digest, MirrorEntry};
+use crate::delta::order::headers_first;
 use crate::error::{Kind, Result};
 use crate::event::key;
 use crate::event::layout::Layout;
@@ -28,6 +29,9 @@ use crate::target::{Contents, EventRow, TableMapping};
 const CHUNK_BYTES: usize = 1 << 20;
 
 pub(crate) type IsWanted<'a> = &'a dyn Fn(&TableName) -> bool;
+
+/// Is given a row with its topic and its table.
+type VisitRow<'a> = &'a mut dyn FnMut(&Rc<str>, &Rc<TableMapping>, EventRow) -> Result<()>;
 
 pub(crate) struct Folded {
     scratch: Scratch,
@@ -45,6 +49,8 @@ struct TableInTopic {
     published: Rc<Layout>,
     /// The place of the mapping.
     place: usize,
+    /// The labels of the tables that it refers to.
+    headers: Vec<String>,
 }
 
 pub(crate) struct FoldedTable<'a> {
@@ -116,6 +122,7 @@ impl Folded {
                     mapping: mappings[place].clone(),
                     published: mappings.published(place).clone(),
                     place,
+                    headers: state.headers.iter().cloned().collect(),
                 }),
                 // `Held`, as the connector brings the cure: compaction may only have overtaken us.
                 _ => {
@@ -150,6 +157,31 @@ impl Folded {
                 left_out: &self.left_out,
             })
             .collect()
+    }
+
+    /// The source's names for the tables.
+    pub(in crate::apply) fn sources(&self) -> impl Iterator<Item = &TableName> {
+        self.tables.iter().map(|table| &table.mapping.source)
+    }
+
+    /// Visits all rows, those of headers before those of their details.
+    pub(in crate::apply) fn each_row(&self, observer: &Observer, visit: VisitRow) -> Result<()> {
+        let places = BTreeMap::from_iter(self.sources().map(ToString::to_string).zip(0..));
+        let mut references = Vec::new();
+        for (detail, table) in self.tables.iter().enumerate() {
+            let headers = table.headers.iter().filter_map(|label| places.get(label));
+            references.extend(headers.map(|&header| (detail, header)));
+        }
+        let contents = self.tables(observer);
+        for place in headers_first(contents.len(), references.into_iter()).concat() {
+            let table = &self.tables[place];
+            let topic = Rc::from(table.topic.as_str());
+            contents[place].each_chunk(&mut |rows| {
+                rows.iter()
+                    .try_for_each(|row| visit(&topic, &table.mapping, *row))
+            })?;
+        }
+        Ok(())
     }
 
     /// By the place of each table's mapping, its rows as that many creates.

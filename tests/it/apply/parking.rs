@@ -192,6 +192,37 @@ fn a_reload_or_leaving_the_table_out_leaves_nothing_parked(case: Case) {
     assert_eq!(items(&target), ["1:1", "2:1"]);
 }
 
+matrix!(a_load_parks_what_is_refused_and_removes_other_rows_when_it_can: postgres, mysql);
+fn a_load_parks_what_is_refused_and_removes_other_rows_when_it_can(case: Case) {
+    let source = Rig::new(&format!(
+        "{ITEM}; {LINE}); CREATE TABLE tag (id int PRIMARY KEY);
+         INSERT INTO item VALUES (1, 100), (2, 2), (3, 300); INSERT INTO line VALUES (1, 1), (2, 2), (3, 3)"
+    ));
+    let source = source.loaded();
+    let target = case.rig(&format!(
+        "{LIGHT_ITEM}; {LINE}); CREATE TABLE tag (id int PRIMARY KEY); ALTER TABLE item ADD UNIQUE (kg);
+         INSERT INTO item VALUES (3, 3), (9, 9); INSERT INTO tag VALUES (9)"
+    ));
+    let parked = ["create line 1", "update item 1", "update item 3"];
+    source.apply(&target, &["--table", "tag"]);
+    parks(&source, &target, &parked);
+    assert_eq!(items(&target), ["2:2", "3:3", "9:9"]);
+
+    let reload = [&PARK[..], &["--reload"]].concat();
+    source
+        .try_apply(&target, &reload)
+        .fails(1, &["3 parked rows", "rows that the topics lack stay in"]);
+    assert_eq!(items(&target), ["2:2", "3:3", "9:9"]);
+    assert_eq!(target.column("SELECT id FROM line ORDER BY id"), ["2", "3"]);
+    assert!(target.column("SELECT id FROM tag").is_empty());
+
+    // Item 1 now needs the value of the row that is to be removed.
+    source.cycle("UPDATE item SET kg = 9 WHERE id = 1; UPDATE item SET kg = 4 WHERE id = 3");
+    parks(&source, &target, &[]);
+    assert_eq!(items(&target), ["1:9", "2:2", "3:4"]);
+    assert_eq!(target.column("SELECT count(*) FROM line"), ["3"]);
+}
+
 /// A target with columns of `apply`'s own, which refuses heavy items.
 fn priced_items(case: Case) -> (Rig, Rig) {
     let source = Rig::new(
@@ -246,7 +277,7 @@ fn a_column_is_not_renamed_while_rows_are_parked(case: Case) {
     source.cycle("UPDATE item SET kg = 100 WHERE id = 1");
     parks(&source, &target, &["update item 1"]);
     let options = [&PARK[..], &RENAME].concat();
-    let reload = [&options[..], &["--reload"]].concat();
+    let reload = [&RENAME[..], &["--reload"]].concat();
     source.try_apply(&target, &reload).fails(1, &["light"]);
     source
         .try_apply(&target, &options)
