@@ -47,31 +47,33 @@ impl<'a> Tally<'a> {
         let refusal = refusals.get(&row);
         self.rows.insert(row);
         let table = &self.terms.plan.tables[change.table];
-        let this = WaitingRows {
-            rows: 0,
-            key: table.show_key(&change.key),
-            cause: self.cause(&waiting.reason, refusal),
-            is_stuck: refusal.is_some(),
-        };
-        let first = self
-            .by_table
-            .entry(change.table)
-            .or_insert_with(|| this.clone());
-        let rows = first.rows + 1;
-        if this.is_stuck && !first.is_stuck {
-            *first = this.clone();
+        let first = self.by_table.get(&change.table);
+        let rows = first.map_or(0, |first| first.rows) + 1;
+        if first.is_none_or(|first| refusal.is_some() && !first.is_stuck) {
+            let shown = WaitingRows {
+                rows,
+                key: table.show_key(&change.key),
+                cause: self.cause(&waiting.reason, refusal),
+                is_stuck: refusal.is_some(),
+            };
+            self.by_table.insert(change.table, shown);
+        } else if let Some(first) = self.by_table.get_mut(&change.table) {
+            first.rows = rows;
         }
-        first.rows = rows;
 
+        // A refusal's id is made of the key as it is shown.
         let recorded = self.terms.recorded;
         if refusal.is_none() {
-            let ids = RefusalId::all_of(&table.label, &this.key);
-            self.refused.extend(recorded.range(ids));
+            if !recorded.is_empty() {
+                let ids = RefusalId::all_of(&table.label, &table.show_key(&change.key));
+                self.refused.extend(recorded.range(ids));
+            }
             return None;
         }
-        let id = RefusalId::of(&table.label, &this.key, &this.cause);
+        let cause = self.cause(&waiting.reason, refusal);
+        let id = RefusalId::of(&table.label, &table.show_key(&change.key), &cause);
         self.refused.insert(id);
-        (!recorded.contains(&id)).then_some(this.cause)
+        (!recorded.contains(&id)).then_some(cause)
     }
 
     fn cause(&self, reason: &Reason, refusal: Option<&Refusal>) -> String {
