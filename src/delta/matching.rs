@@ -132,9 +132,10 @@ impl Matching {
             let Some(value) = layout.values(image).nth(field).flatten() else {
                 return Ok(None);
             };
-            if let Some(inexact) = InexactField::of(end.fields, field, equality) {
-                let class = self.classes.get(class_key(inexact, value))?;
-                let class = class.expect("every value in a set has been classified");
+            // A peer may go by the bytes where the source, whose constraints order its rows, does not.
+            if let Some(inexact) = InexactField::of(end.fields, field, equality)
+                && let Some(class) = self.classes.get(class_key(inexact, value))?
+            {
                 name.extend(class.to_le_bytes());
             } else {
                 key::push(&mut name, &layout.fields[field].wire, value);
