@@ -218,6 +218,20 @@ pub(crate) struct Constraints<'a> {
 }
 
 impl<'a> Constraints<'a> {
+    /// Whether the change is an update that keeps every constrained value, so that no other needs it.
+    pub(crate) fn is_free_edit(self, change: &Change) -> bool {
+        let ends = self
+            .references
+            .iter()
+            .flat_map(|it| [&it.detail, &it.header]);
+        let mut constrained = ends.chain(self.unique.iter().map(|it| &it.fields));
+        let is_kept = |fields: &Fields| {
+            fields.table != change.table
+                || fields.value(change.before) == fields.value(change.after)
+        };
+        change.before.is_some() && change.after.is_some() && constrained.all(is_kept)
+    }
+
     /// Each reference, with its detail's fields and its header's.
     pub(super) fn reference_ends(
         self,

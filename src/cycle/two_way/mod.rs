@@ -315,6 +315,13 @@ impl Peer {
         let read = read_peer(cycle, &config, (snapshot, plan.clone()), None);
         let mut read = read.map_err(|error| self.explain(error))?;
         read.origin = origin;
+        if origin == Origin::PeerAhead {
+            // The peer's own edits may be of headers that the source has deleted, and as many.
+            let constraints = cycle.plan.constraints();
+            read.leave_out(&cycle.plan, &cycle.leader.checkpoint, |change| {
+                constraints.is_free_edit(change)
+            })?;
+        }
         failpoint::pass("after-peer-read");
 
         let mut partners = self.take_partners()?;

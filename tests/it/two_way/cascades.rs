@@ -184,17 +184,17 @@ fn more_edits_of_deleted_headers_than_may_wait_bring_them_back() {
     for side in [source, peer] {
         side.execute("ALTER TABLE contact ADD story text DEFAULT repeat('x', 100000)");
     }
-    // Their old and new versions are more than 32 MiB.
+    // The old and new versions of each half are more than 32 MiB.
     source.execute(
-        "INSERT INTO contact (id) SELECT generate_series(1, 180);
-         INSERT INTO visit (id, contact) VALUES (1, 1)",
+        "INSERT INTO contact (id) SELECT generate_series(1, 360);
+         INSERT INTO visit (id, contact) VALUES (1, 1), (2, 360)",
     );
     source.run_once();
-    peer.execute("DELETE FROM contact");
-    source.execute("UPDATE contact SET phone = 1");
+    peer.execute("DELETE FROM contact WHERE id <= 180; UPDATE contact SET phone = 1");
+    source.execute("DELETE FROM contact WHERE id > 180; UPDATE contact SET phone = 1");
     source.run_once();
     for side in [source, peer] {
-        assert_eq!(side.value("SELECT sum(phone) FROM contact"), "180");
-        assert_eq!(side.value("SELECT count(*) FROM visit"), "1");
+        assert_eq!(side.value("SELECT sum(phone) FROM contact"), "360");
+        assert_eq!(side.value("SELECT count(*) FROM visit"), "2");
     }
 }
