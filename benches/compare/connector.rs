@@ -83,6 +83,19 @@ impl Connector {
         Ok(usage)
     }
 
+    /// A run that must end with status 1, and name `cause` or rows that it has parked.
+    pub fn run_to_failure(&self, arguments: &[&str], cause: &str) -> Result<Usage> {
+        let (status, usage) = self.spawn(arguments)?.wait()?;
+        let log = self.log();
+        if status.code() != Some(1) || !(log.contains(cause) || log.contains("parked row")) {
+            let command = arguments[0];
+            return Err(
+                format!("strandline {command}: {status}, and not for {cause}\n{log}").into(),
+            );
+        }
+        Ok(usage)
+    }
+
     pub fn spawn(&self, arguments: &[&str]) -> Result<Process> {
         self.spawn_in(self.directory.path(), arguments)
     }

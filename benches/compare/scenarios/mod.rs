@@ -10,6 +10,7 @@ mod resident;
 mod shapes;
 mod sqlserver;
 mod two_way;
+mod waiting;
 
 use std::fmt;
 
@@ -51,6 +52,12 @@ pub enum Scenario {
     Full,
     /// A two-way cycle with changes on each side, beside a one-way cycle
     TwoWay,
+    /// Two-way sync with refused rows, within its limits and beyond them
+    Waiting,
+    /// Each side of a two-way sync has edited headers that the other has deleted
+    Contested,
+    /// `apply --on-refused park` with refused rows, within its limits and beyond them
+    Parked,
     /// The timestamp method, with an index
     Timestamp,
     /// The tracker method, and what its triggers cost a writer
@@ -94,6 +101,9 @@ impl Scenario {
             Self::Outbox => outbox::backlog(lab),
             Self::Full => cycles::full_comparison(lab),
             Self::TwoWay => two_way::cycle(lab),
+            Self::Waiting => waiting::two_way(lab),
+            Self::Contested => waiting::contested(lab),
+            Self::Parked => waiting::parked(lab),
             Self::Timestamp => cycles::timestamp(lab),
             Self::Tracker => cycles::tracker(lab),
             Self::Flag => cycles::flag(lab),
