@@ -9,11 +9,13 @@ use super::lot;
 use super::mutation::{KeySet, Mutation};
 use super::sink::Sink;
 use crate::error::{Error, Kind, Result};
-use crate::target::queue::{Answer, Queue, Writer};
+use crate::target::queue::{Answer, Queue, QueueItem, Writer};
 use crate::target::{Refusal, RefusalKind};
 
 /// So many refused rows may await a later event, where they cannot be parked.
 const MAX_AWAITING: usize = 1000;
+/// A write holds its rows several times over, and where rows are parked, all that wait are often tried.
+const MAX_JOINT_BYTES: usize = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum OnRefused {
@@ -34,19 +36,30 @@ pub(super) struct SinkWriter<'a> {
     pub(super) hopeless: &'a mut Hopeless,
 }
 
+impl SinkWriter<'_> {
+    /// Spares the sink a write that cannot pass, and which may hold all that waits.
+    fn known_refusal(&self, mutations: &[&Mutation]) -> Option<Answer> {
+        let hopeless = mutations.iter().find_map(|mutation| {
+            let (offset, refusal) = self.hopeless.get(&mutation.identity)?;
+            (*offset == mutation.offset).then(|| Answer::Refused(refusal.clone()))
+        });
+        hopeless.or_else(|| refuse_outdated(mutations))
+    }
+}
+
 impl Writer<Mutation> for SinkWriter<'_> {
     fn write(&mut self, batch: &[&Mutation]) -> Result<Answer> {
-        if let [mutation] = batch
-            && let Some((offset, refusal)) = self.hopeless.get(&mutation.identity)
-            && *offset == mutation.offset
-        {
-            return Ok(Answer::Refused(refusal.clone()));
-        }
-        refuse_outdated(batch).map_or_else(|| self.sink.write(batch), Ok)
+        self.known_refusal(batch)
+            .map_or_else(|| self.sink.write(batch), Ok)
     }
 
     fn write_together(&mut self, mutations: &[&Mutation]) -> Result<Answer> {
-        refuse_outdated(mutations).map_or_else(|| self.sink.write_together(mutations), Ok)
+        let bytes = || mutations.iter().map(|it| it.bytes()).sum::<usize>();
+        if self.policy == OnRefused::Park && mutations.len() > 1 && bytes() > MAX_JOINT_BYTES {
+            return Ok(Answer::Later);
+        }
+        self.known_refusal(mutations)
+            .map_or_else(|| self.sink.write_together(mutations), Ok)
     }
 
     fn handle_refusal(&mut self, mutation: &Mutation, refusal: Refusal) -> Result<Answer> {

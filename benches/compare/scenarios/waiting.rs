@@ -11,7 +11,6 @@ use crate::usage::Usage;
 use crate::{Result, expect};
 
 const ITEM: &str = "CREATE TABLE item (id int PRIMARY KEY, kg int, body text)";
-const REFUSE: &str = "ALTER TABLE item ADD CONSTRAINT light CHECK (kg < 100)";
 const ACCEPT: &str = "ALTER TABLE item DROP CONSTRAINT light";
 const HEADERS: u64 = 10_050;
 
@@ -19,23 +18,37 @@ struct Refused {
     name: &'static str,
     rows: u64,
     bytes: u64,
+    constraint: &'static str,
 }
 
 impl Refused {
     const WIDE: Self = Self::new("1,500 refused rows of 200 kB", 1500, 200_000);
+    /// These might pass together, so they are tried in one statement too.
+    const COLLIDING: Self = Self {
+        constraint: "UNIQUE (kg)",
+        ..Self::new("1,500 colliding rows of 200 kB", 1500, 200_000)
+    };
     const MOST_PARKED: Self = Self::new("4,990 refused rows", 4990, 10);
     const MOST_WAITING: Self = Self::new("9,990 refused rows", 9990, 10);
     const MANY: Self = Self::new("200,000 refused rows", 200_000, 10);
 
     const fn new(name: &'static str, rows: u64, bytes: u64) -> Self {
-        Self { name, rows, bytes }
+        Self {
+            name,
+            rows,
+            bytes,
+            constraint: "CHECK (kg < 100)",
+        }
     }
 
     /// A source without rows, and a database that would refuse them.
-    fn databases(lab: &Lab) -> Result<[Database; 2]> {
+    fn databases(&self, lab: &Lab) -> Result<[Database; 2]> {
         let [source, other] = [lab.another_database()?, lab.another_database()?];
         source.execute(ITEM)?;
-        other.execute(&format!("{ITEM}; {REFUSE}"))?;
+        let constraint = self.constraint;
+        other.execute(&format!(
+            "{ITEM}; ALTER TABLE item ADD CONSTRAINT light {constraint}"
+        ))?;
         Ok([source, other])
     }
 
@@ -68,7 +81,7 @@ impl Refused {
 
 pub fn two_way(lab: &mut Lab) -> Result {
     for case in [Refused::WIDE, Refused::MOST_WAITING, Refused::MANY] {
-        let [source, peer] = Refused::databases(lab)?;
+        let [source, peer] = case.databases(lab)?;
         let connector = synced(lab, &source, &peer, &["item"])?;
         case.insert(&source)?;
         case.measure(lab, "two-way", (&connector, &["run", "--once"]), &peer)?;
@@ -79,11 +92,12 @@ pub fn two_way(lab: &mut Lab) -> Result {
 pub fn parked(lab: &mut Lab) -> Result {
     for case in [
         Refused::WIDE,
+        Refused::COLLIDING,
         Refused::MOST_PARKED,
         Refused::MOST_WAITING,
         Refused::MANY,
     ] {
-        let [source, target] = Refused::databases(lab)?;
+        let [source, target] = case.databases(lab)?;
         case.insert(&source)?;
         let connector = Connector::reading(lab, &source.url, "", &tables(&["item"]))?;
         connector.run(&["run", "--once"])?;
