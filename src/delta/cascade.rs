@@ -10,6 +10,7 @@ use petgraph::unionfind::UnionFind;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::index::HashIndex;
+use super::matching::Matching;
 use super::reference::Reference;
 use super::{Change, Delta};
 use crate::error::Result;
@@ -24,22 +25,19 @@ pub(crate) enum Fate {
 }
 
 /// Names a row by its table and key.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct RowId(u128);
 
 impl RowId {
     pub(crate) fn of(table: usize, key: &[u8]) -> Self {
-        Self(xxh3_128_with_seed(key, 2 * table as u64))
+        // A value's token has the seed 0, and shares an index with these.
+        Self(xxh3_128_with_seed(key, table as u64 + 1))
     }
-}
-
-/// Names a value under the reference at this place.
-fn value_id(reference: usize, value: &[u8]) -> u128 {
-    xxh3_128_with_seed(value, 2 * reference as u64 + 1)
 }
 
 pub(crate) struct Acts<'a> {
     references: Vec<&'a Reference>,
+    matching: &'a Matching,
     /// The number of each change in an act: by its row, and by each value that a header takes away.
     numbers: HashIndex,
     acts: UnionFind<usize>,
@@ -51,13 +49,17 @@ pub(crate) struct Acts<'a> {
 
 impl<'a> Acts<'a> {
     /// Only these references join changes.
-    pub(crate) fn find(delta: &Delta, mut references: Vec<&'a Reference>) -> Result<Self> {
-        references.retain(|it| {
-            delta.counts(it.header.table).deletes > 0 && delta.counts(it.detail.table).total() > 0
-        });
+    pub(crate) fn find(
+        delta: &Delta,
+        matching: &'a Matching,
+        mut references: Vec<&'a Reference>,
+    ) -> Result<Self> {
+        references.retain(|it| it.may_cascade(delta));
+        let references = Vec::from_iter(references.into_iter().map(|it| matching.as_read(it)));
         let mut acts = Self {
             numbers: delta.new_index(most_entries(delta, &references))?,
             references,
+            matching,
             acts: UnionFind::new_empty(),
             has_company: Vec::new(),
             fates: HashMap::new(),
@@ -80,12 +82,12 @@ impl<'a> Acts<'a> {
             return Ok(());
         }
         let number = self.number(change)?;
-        for (place, Reference { header, .. }) in self.references.iter().enumerate() {
-            if header.table == change.table
-                && let Some(value) = header.value(change.before)
+        for (place, reference) in self.references.iter().enumerate() {
+            let [_, header] = reference.ends(place);
+            if header.fields.table == change.table
+                && let Some(value) = self.matching.token(header, change.before)?
             {
-                self.numbers
-                    .insert(value_id(place, &value), number as u64)?;
+                self.numbers.insert(value, number as u64)?;
             }
         }
         Ok(())
@@ -106,12 +108,13 @@ impl<'a> Acts<'a> {
     fn deleted_headers(&self, change: &Change) -> Result<Vec<(&'a Reference, usize)>> {
         let mut headers = Vec::new();
         for (place, &reference) in self.references.iter().enumerate() {
-            let detail = &reference.detail;
+            let [end, _] = reference.ends(place);
+            let detail = end.fields;
             let is_cleared = || reference.clears_on_delete && detail.value(change.after).is_none();
             if detail.table == change.table
                 && (change.after.is_none() || is_cleared())
-                && let Some(value) = detail.value(change.before)
-                && let Some(header) = self.numbers.get(value_id(place, &value))?
+                && let Some(value) = self.matching.token(end, change.before)?
+                && let Some(header) = self.numbers.get(value)?
             {
                 headers.push((reference, header as usize));
             }

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use super::index::HashIndex;
 use super::order::groups;
-use super::reference::{Constrained, Constraints, Equality, Fields};
+use super::reference::{Constrained, Constraints, Equality, Fields, Reference};
 use super::{Change, Delta};
 use crate::error::Result;
 use crate::event::key;
@@ -32,7 +32,9 @@ pub(crate) type Classify<'a> = &'a mut dyn FnMut(InexactField, &[Vec<u8>]) -> Re
 pub(crate) struct Matching {
     /// Sets of tables whose changes depend on each other row by row. No table is in two.
     pub(super) sets: Vec<BTreeSet<usize>>,
-    /// The number that the database gave each value of an inexact field in those sets.
+    /// The inexact references by which a delete may have cascaded, where that must be known.
+    cascading: Vec<Reference>,
+    /// The number that the database gave each value of an inexact field in those sets and references.
     classes: HashIndex,
 }
 
@@ -65,9 +67,24 @@ impl TableSet<'_> {
 }
 
 impl Matching {
-    pub(crate) fn new(delta: &Delta, constraints: Constraints, classify: Classify) -> Result<Self> {
+    /// `acting` are the references whose cascades will be looked for.
+    pub(crate) fn new(
+        delta: &Delta,
+        constraints: Constraints,
+        acting: &[Reference],
+        classify: Classify,
+    ) -> Result<Self> {
         let sets = row_by_row_sets(delta, constraints)?;
-        Self::of_sets(delta, sets, constraints, classify)
+        let cascading = acting
+            .iter()
+            .filter(|it| !it.is_exact() && it.may_cascade(delta));
+        Self::classified(
+            delta,
+            sets,
+            cascading.cloned().collect(),
+            constraints,
+            classify,
+        )
     }
 
     pub(super) fn of_sets(
@@ -76,10 +93,24 @@ impl Matching {
         constraints: Constraints,
         classify: Classify,
     ) -> Result<Self> {
-        let inexact = inexact_fields(&sets, constraints);
+        Self::classified(delta, sets, Vec::new(), constraints, classify)
+    }
+
+    fn classified(
+        delta: &Delta,
+        sets: Vec<BTreeSet<usize>>,
+        cascading: Vec<Reference>,
+        constraints: Constraints,
+        classify: Classify,
+    ) -> Result<Self> {
+        let inexact = inexact_fields(&sets, &cascading, constraints);
         let images = |field: &InexactField| 2 * delta.counts(field.table).total();
         let classes = delta.new_index(inexact.keys().map(images).sum())?;
-        let mut matching = Self { sets, classes };
+        let mut matching = Self {
+            sets,
+            cascading: cascading.clone(),
+            classes,
+        };
         for (field, fields) in inexact {
             matching.classify_all(delta, field, fields, classify)?;
         }
@@ -123,6 +154,14 @@ impl Matching {
         }
     }
 
+    /// The reference as the database that was read has it. The other side's may compare otherwise.
+    pub(super) fn as_read<'a>(&'a self, reference: &'a Reference) -> &'a Reference {
+        let mut cascading = self.cascading.iter();
+        cascading
+            .find(|it| it.has_fields_of(reference))
+            .unwrap_or(reference)
+    }
+
     /// Names a row's value under one constraint, alike for equal values. `None` if a field is NULL.
     pub(super) fn token(&self, end: Constrained, image: Option<&[u8]>) -> Result<Option<u128>> {
         let Some(image) = image else { return Ok(None) };
@@ -158,6 +197,7 @@ fn class_key(field: InexactField, value: &[u8]) -> u128 {
 
 fn inexact_fields<'a>(
     sets: &[BTreeSet<usize>],
+    cascading: &'a [Reference],
     constraints: Constraints<'a>,
 ) -> BTreeMap<InexactField, &'a Fields> {
     let tables: BTreeSet<_> = sets.iter().flatten().collect();
@@ -168,6 +208,7 @@ fn inexact_fields<'a>(
             ends.extend([detail, header]);
         }
     }
+    ends.extend(cascading.iter().flat_map(|it| it.ends(0)));
     let mut inexact = BTreeMap::new();
     for end in ends {
         for (&field, &equality) in end.fields.positions.iter().zip(end.equality) {

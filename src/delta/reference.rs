@@ -2,8 +2,8 @@
 //!
 //! A method that may be late asks them whether a delta can be ordered as it stands.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry::Vacant;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_128;
@@ -128,6 +128,29 @@ impl Reference {
         is_exact(&self.equality)
     }
 
+    /// The detail's fields and the header's, as those of the constraint with this number.
+    pub(super) fn ends(&self, number: usize) -> [Constrained<'_>; 2] {
+        let equality = &self.equality;
+        [&self.detail, &self.header].map(|fields| Constrained {
+            number,
+            fields,
+            equality,
+        })
+    }
+
+    pub(super) fn has_fields_of(&self, other: &Self) -> bool {
+        let fields = |Self { detail, header, .. }: &Self| {
+            let pairs = std::iter::zip(detail.positions.clone(), header.positions.clone());
+            (detail.table, header.table, BTreeSet::from_iter(pairs))
+        };
+        fields(self) == fields(other)
+    }
+
+    /// Whether some change of a detail may be the work of a header's delete.
+    pub(super) fn may_cascade(&self, delta: &Delta) -> bool {
+        delta.counts(self.header.table).deletes > 0 && delta.counts(self.detail.table).total() > 0
+    }
+
     /// Whether a detail points at a header that is in neither the mirror nor the delta.
     pub(crate) fn lacks_header(&self, delta: &Delta, headers: &impl MirrorRows) -> Result<bool> {
         let details = delta.counts(self.detail.table);
@@ -240,13 +263,8 @@ impl<'a> Constraints<'a> {
             .iter()
             .enumerate()
             .map(|(number, reference)| {
-                let equality = &reference.equality;
-                let end = |fields| Constrained {
-                    number,
-                    fields,
-                    equality,
-                };
-                (reference, end(&reference.detail), end(&reference.header))
+                let [detail, header] = reference.ends(number);
+                (reference, detail, header)
             })
     }
 

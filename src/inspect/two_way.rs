@@ -154,7 +154,11 @@ impl<'a> Rehearsal<'a> {
     /// The deletes that lose to an edit, each with its cascade.
     fn lost_deletes(&mut self) -> Result<Acts<'a>> {
         let delta = &self.given.cycle.delta;
-        let mut acts = Acts::find(delta, two_way_references(self.plan).collect())?;
+        let mut acts = Acts::find(
+            delta,
+            &self.given.cycle.matching,
+            two_way_references(self.plan).collect(),
+        )?;
         if (0..self.plan.tables.len()).any(|table| delta.counts(table).deletes > 0) {
             self.each_decision(None, |change, decision| {
                 if decision.lets_stay(change) {

@@ -42,10 +42,16 @@ pub(super) fn order<'a>(
 /// Asks the database which of the changes' values are equal, where their bytes do not tell.
 pub(super) fn match_values(
     snapshot: &mut dyn Snapshot,
-    plan: &Plan,
+    baseline: Baseline,
     delta: &Delta,
 ) -> Result<Matching> {
-    Matching::new(delta, plan.constraints(), &mut |field, values| {
+    let plan = baseline.plan;
+    // Only a delivery must know what a delete has cascaded to.
+    let acting = match baseline.config.peer {
+        Some(_) => &plan.references[..],
+        None => &[],
+    };
+    Matching::new(delta, plan.constraints(), acting, &mut |field, values| {
         classify(snapshot, plan, field, values)
     })
 }

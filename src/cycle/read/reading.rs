@@ -167,8 +167,7 @@ impl<'a> Reading<'a> {
     /// Ends the snapshot.
     fn validate(mut self, origin: Origin, tables: Vec<Option<TableRead>>) -> Result<CycleRead> {
         let head = &self.baseline.checkpoint.head;
-        let matching =
-            order::match_values(self.snapshot.as_mut(), self.baseline.plan, &self.delta)?;
+        let matching = order::match_values(self.snapshot.as_mut(), self.baseline, &self.delta)?;
         let snapshot = self.snapshot.info().clone();
         self.snapshot.validate()?;
         Ok(CycleRead {

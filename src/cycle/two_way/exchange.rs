@@ -124,7 +124,7 @@ fn deliver(
         state: &sync,
         spill,
     };
-    let delivered = rounds::deliver(partner, terms, &read.delta, |push| {
+    let delivered = rounds::deliver(partner, terms, (&read.delta, &read.matching), |push| {
         let mut ordered = read.ordered(plan)?;
         if is_undoing {
             change::each_undoing(&mut ordered, Sorter::new(spill), push)

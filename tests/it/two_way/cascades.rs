@@ -198,3 +198,32 @@ fn more_edits_of_deleted_headers_than_may_wait_bring_them_back() {
         assert_eq!(side.value("SELECT count(*) FROM visit"), "2");
     }
 }
+
+#[test]
+fn a_header_that_stays_keeps_a_detail_that_spells_its_key_otherwise() {
+    let pair = Pair::new(Rig::mysql);
+    let Pair { source, peer } = &pair;
+    for side in [source, peer] {
+        side.execute(
+            "CREATE TABLE land (code varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY, size int);
+             CREATE TABLE town (id int PRIMARY KEY, land varchar(9) COLLATE utf8mb4_general_ci,
+                 FOREIGN KEY (land) REFERENCES land (code) ON DELETE CASCADE);
+             INSERT INTO land VALUES ('de', 0), ('fr', 0), ('it', 0);
+             INSERT INTO town VALUES (1, 'DE'), (2, 'Fr'), (3, 'IT')",
+        );
+    }
+    source.configure("peer.conflict = 'source'");
+    source.configure(
+        "table = [{ name = 'land', max_deletes = '100%' }, { name = 'town', max_deletes = '100%' }]",
+    );
+    source.run_once();
+    source.execute("DELETE FROM land WHERE code IN ('de', 'it')");
+    peer.execute("UPDATE land SET size = 1 WHERE code = 'de'");
+    source.run_once();
+    for side in [source, peer] {
+        assert_eq!(
+            side.column("SELECT land FROM town ORDER BY id"),
+            ["DE", "Fr"]
+        );
+    }
+}

@@ -9,6 +9,7 @@ use super::{Delivered, Delivery, Terms, two_way_references};
 use crate::cycle::two_way::change::RowChange;
 use crate::delta::Delta;
 use crate::delta::cascade::{Acts, Fate, RowId};
+use crate::delta::matching::Matching;
 use crate::error::{Kind, Result};
 use crate::target::Partner;
 
@@ -21,7 +22,7 @@ pub(crate) type Push<'a> = &'a mut dyn FnMut(RowChange) -> Result<()>;
 pub(crate) fn deliver(
     partner: &mut dyn Partner,
     terms: Terms,
-    delta: &Delta,
+    (delta, matching): (&Delta, &Matching),
     mut each_change: impl FnMut(Push) -> Result<()>,
 ) -> Result<Delivered> {
     let mut acts: Option<Acts> = None;
@@ -36,7 +37,11 @@ pub(crate) fn deliver(
         }
         let acts = match &mut acts {
             Some(acts) => acts,
-            none => none.insert(Acts::find(delta, two_way_references(terms.plan).collect())?),
+            none => none.insert(Acts::find(
+                delta,
+                matching,
+                two_way_references(terms.plan).collect(),
+            )?),
         };
         if !spread_fates(acts, &delivered)? {
             return Ok(delivered);
