@@ -1,11 +1,11 @@
 //! Reads the receiver's rows, and has each change judged against them. It writes nothing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::judge::{Decision, Judge};
 use super::restamps::Stamp;
 use crate::cycle::two_way::change::RowChange;
-use crate::delta::cascade::{Acts, Fate};
+use crate::delta::cascade::{Acts, Fate, RowId};
 use crate::delta::merge::Merged;
 use crate::error::Result;
 use crate::plan::Table;
@@ -20,6 +20,8 @@ pub(crate) struct Merger<'a> {
     pub(super) mappings: Vec<TableMapping>,
     /// The deletes that are known not to go through whole.
     acts: Option<&'a Acts<'a>>,
+    /// The rows that were last put off, so that the parts of their batch need not look again.
+    put_off: HashSet<RowId>,
 }
 
 /// Something for each change, or the answer with which all of them must wait.
@@ -42,6 +44,7 @@ impl<'a> Merger<'a> {
             mappings: judge.plan.tables.iter().zip(0..).map(mapping).collect(),
             judge,
             acts,
+            put_off: HashSet::new(),
         }
     }
 
@@ -75,6 +78,10 @@ impl<'a> Merger<'a> {
     }
 
     fn decide(&mut self, changes: &[&RowChange], locking: Locking) -> Result<ForEach<Decision>> {
+        let id = |change: &RowChange| RowId::of(change.table, &change.key);
+        if !self.put_off.is_empty() && changes.iter().any(|it| self.put_off.contains(&id(it))) {
+            return Ok(Err(Answer::Later));
+        }
         let mut spared = Vec::new();
         for change in changes {
             match self.spared_fields(change)? {
@@ -87,16 +94,22 @@ impl<'a> Merger<'a> {
             Err(answer) => return Ok(Err(answer)),
         };
         let mut decisions = Vec::new();
+        let mut put_off = HashSet::new();
         for ((change, spared), held) in changes.iter().zip(spared).zip(held) {
             match self.judge.decide(change, spared, held) {
                 Ok(decision) if self.joins_two_rows(change, &decision)? => {
                     return Ok(Err(Answer::Refused(shared_number())));
                 }
                 Ok(decision) => decisions.push(decision),
+                Err(Answer::Later) => put_off.extend([id(change)]),
                 Err(answer) => return Ok(Err(answer)),
             }
         }
-        Ok(Ok(decisions))
+        if put_off.is_empty() {
+            return Ok(Ok(decisions));
+        }
+        self.put_off = put_off;
+        Ok(Err(Answer::Later))
     }
 
     /// Two new rows that differ and have one generated number are two rows.

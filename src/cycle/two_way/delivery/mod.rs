@@ -90,8 +90,13 @@ impl<'a> Delivery<'a> {
     /// `refusals` has those of the earlier rounds, and gains this one's.
     fn finish(mut self, refusals: &mut Refusals) -> Result<Delivered> {
         self.flush()?;
-        self.queue
-            .retry_together(&mut self.receiver, may_pass_with_others)?;
+        // That write takes much memory, and new rows alone make no way for each other.
+        let may_make_way =
+            |it: &Waiting<RowChange>| it.item.before.is_some() || it.item.is_entangled;
+        if self.queue.waiting().iter().any(may_make_way) {
+            self.queue
+                .retry_together(&mut self.receiver, may_pass_with_others)?;
+        }
         let mut tally = Tally::new(self.terms);
         for waiting in self.queue.into_waiting() {
             if let Some(cause) = tally.add(&waiting, refusals) {
@@ -145,7 +150,8 @@ impl<'a> Delivery<'a> {
                 (None, _) => "rows are locked",
                 (Some(_), Side::Peer) => PUT_OFF_BY_PEER,
                 (Some(_), Side::Source) => {
-                    "the source has locked rows, or deleted rows that the peer has edited"
+                    "the source has locked rows, or deleted rows that the peer has edited; \
+                     if no transaction there is the cause, `strandline trust` one side"
                 }
             };
             causes.push(cause.to_owned());
