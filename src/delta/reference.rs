@@ -2,8 +2,8 @@
 //!
 //! A method that may be late asks them whether a delta can be ordered as it stands.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry::Vacant;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_128;
@@ -146,6 +146,29 @@ impl Reference {
         is_exact(&self.equality)
     }
 
+    /// The detail's fields and the header's, as those of the constraint with this number.
+    pub(super) fn ends(&self, number: usize) -> [Constrained<'_>; 2] {
+        let equality = &self.equality;
+        [&self.detail, &self.header].map(|fields| Constrained {
+            number,
+            fields,
+            equality,
+        })
+    }
+
+    pub(super) fn has_fields_of(&self, other: &Self) -> bool {
+        let fields = |Self { detail, header, .. }: &Self| {
+            let pairs = std::iter::zip(detail.positions.clone(), header.positions.clone());
+            (detail.table, header.table, BTreeSet::from_iter(pairs))
+        };
+        fields(self) == fields(other)
+    }
+
+    /// Whether some change of a detail may be the work of a header's delete.
+    pub(super) fn may_cascade(&self, delta: &Delta) -> bool {
+        delta.counts(self.header.table).deletes > 0 && delta.counts(self.detail.table).total() > 0
+    }
+
     /// Whether a detail points at a header that is in neither the mirror nor the delta.
     pub(crate) fn lacks_header(&self, delta: &Delta, headers: &impl MirrorRows) -> Result<bool> {
         let details = delta.counts(self.detail.table);
@@ -236,6 +259,20 @@ pub(crate) struct Constraints<'a> {
 }
 
 impl<'a> Constraints<'a> {
+    /// Whether the change is an update that keeps every constrained value, so that no other needs it.
+    pub(crate) fn is_free_edit(self, change: &Change) -> bool {
+        let ends = self
+            .references
+            .iter()
+            .flat_map(|it| [&it.detail, &it.header]);
+        let mut constrained = ends.chain(self.unique.iter().map(|it| &it.fields));
+        let is_kept = |fields: &Fields| {
+            fields.table != change.table
+                || fields.value(change.before) == fields.value(change.after)
+        };
+        change.before.is_some() && change.after.is_some() && constrained.all(is_kept)
+    }
+
     /// Each reference, with its detail's fields and its header's.
     pub(super) fn reference_ends(
         self,
@@ -244,13 +281,8 @@ impl<'a> Constraints<'a> {
             .iter()
             .enumerate()
             .map(|(number, reference)| {
-                let equality = &reference.equality;
-                let end = |fields| Constrained {
-                    number,
-                    fields,
-                    equality,
-                };
-                (reference, end(&reference.detail), end(&reference.header))
+                let [detail, header] = reference.ends(number);
+                (reference, detail, header)
             })
     }
 

@@ -184,17 +184,46 @@ fn more_edits_of_deleted_headers_than_may_wait_bring_them_back() {
     for side in [source, peer] {
         side.execute("ALTER TABLE contact ADD story text DEFAULT repeat('x', 100000)");
     }
-    // Their old and new versions are more than 32 MiB.
+    // The old and new versions of each half are more than 32 MiB.
     source.execute(
-        "INSERT INTO contact (id) SELECT generate_series(1, 180);
-         INSERT INTO visit (id, contact) VALUES (1, 1)",
+        "INSERT INTO contact (id) SELECT generate_series(1, 360);
+         INSERT INTO visit (id, contact) VALUES (1, 1), (2, 360)",
     );
     source.run_once();
-    peer.execute("DELETE FROM contact");
-    source.execute("UPDATE contact SET phone = 1");
+    peer.execute("DELETE FROM contact WHERE id <= 180; UPDATE contact SET phone = 1");
+    source.execute("DELETE FROM contact WHERE id > 180; UPDATE contact SET phone = 1");
     source.run_once();
     for side in [source, peer] {
-        assert_eq!(side.value("SELECT sum(phone) FROM contact"), "180");
-        assert_eq!(side.value("SELECT count(*) FROM visit"), "1");
+        assert_eq!(side.value("SELECT sum(phone) FROM contact"), "360");
+        assert_eq!(side.value("SELECT count(*) FROM visit"), "2");
+    }
+}
+
+#[test]
+fn a_header_that_stays_keeps_a_detail_that_spells_its_key_otherwise() {
+    let pair = Pair::new(Rig::mysql);
+    let Pair { source, peer } = &pair;
+    for side in [source, peer] {
+        side.execute(
+            "CREATE TABLE land (code varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY, size int);
+             CREATE TABLE town (id int PRIMARY KEY, land varchar(9) COLLATE utf8mb4_general_ci,
+                 FOREIGN KEY (land) REFERENCES land (code) ON DELETE CASCADE);
+             INSERT INTO land VALUES ('de', 0), ('fr', 0), ('it', 0);
+             INSERT INTO town VALUES (1, 'DE'), (2, 'Fr'), (3, 'IT')",
+        );
+    }
+    source.configure("peer.conflict = 'source'");
+    source.configure(
+        "table = [{ name = 'land', max_deletes = '100%' }, { name = 'town', max_deletes = '100%' }]",
+    );
+    source.run_once();
+    source.execute("DELETE FROM land WHERE code IN ('de', 'it')");
+    peer.execute("UPDATE land SET size = 1 WHERE code = 'de'");
+    source.run_once();
+    for side in [source, peer] {
+        assert_eq!(
+            side.column("SELECT land FROM town ORDER BY id"),
+            ["DE", "Fr"]
+        );
     }
 }
