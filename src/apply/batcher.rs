@@ -126,7 +126,7 @@ impl Batcher {
     pub(super) fn finish_cycle(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.add_lone_half(sink)?;
         self.flush(sink)?;
-        sink.end_cycle();
+        sink.end_cycle()?;
         self.settle(sink)?;
         if self.policy == OnRefused::Park {
             self.park(sink)?;

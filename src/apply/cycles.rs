@@ -22,13 +22,14 @@ pub(super) fn apply(session: &mut Session, mut backlog: Backlog) -> Result<()> {
     let mut open_cycles = 0;
     let follows = |table: &TableMapping| session.position.follows(&table.source);
     let is_followed: Vec<_> = session.feed.mappings.iter().map(follows).collect();
-    for cycle in cycles {
+    for (place, cycle) in cycles.iter().enumerate() {
         if open_cycles == 0 {
             session.begin_batches(session.applied.checking_cycles)?;
             if session.options.on_refused == OnRefused::Stop {
                 batcher.take_up_parked();
             }
         }
+        session.sink.begin_cycle(cycle)?;
         for lsn in cycle.first_lsn..=cycle.last_lsn {
             let event = events.take(lsn)?;
             event.pass(&mut session.position);
@@ -48,7 +49,11 @@ pub(super) fn apply(session: &mut Session, mut backlog: Backlog) -> Result<()> {
         batcher.finish_cycle(session.sink.as_mut())?;
         cycle.pass(&mut session.position);
         open_cycles += 1;
-        if batcher.is_empty() {
+        if !batcher.is_empty() {
+            if !batcher.awaits_later_cycle() {
+                break;
+            }
+        } else if place + 1 == cycles.len() || session.sink.is_due_to_advance() {
             let committed =
                 session.commit_batches(&batcher, take(&mut open_cycles), take(&mut counts))?;
             let (checking, policy) = (
@@ -56,8 +61,6 @@ pub(super) fn apply(session: &mut Session, mut backlog: Backlog) -> Result<()> {
                 session.options.on_refused,
             );
             committed.map_err(|refused| refused.retried_with(checking, policy))?;
-        } else if !batcher.awaits_later_cycle() {
-            break;
         }
     }
     batcher.check_none_waits()?;

@@ -49,6 +49,7 @@ pub(crate) use parked::ParkedRow;
 pub(crate) use refusals::OnRefused;
 pub(crate) use request::{Rename, Request, unpublished};
 use session::{Applied, Session};
+pub(crate) use sink::OpenSink;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 

@@ -23,6 +23,10 @@ pub(crate) struct Mutation {
     pub(super) op: Op,
     /// When a history's version begins or ends.
     pub(super) at: Stamp,
+    /// The event's `source.lsn`, or 0 for a row of a load.
+    pub(super) lsn: i64,
+    /// An update's old row, for a sink that wants it. A row that has been parked has none.
+    pub(super) before: Option<Box<[u8]>>,
     /// A hash of the table and the published key, which outlasts a change of their schemas.
     pub(super) identity: u64,
     /// No earlier event has given the sink this row.
@@ -53,6 +57,12 @@ impl Mutation {
             mapping: mapping.clone(),
             op,
             at,
+            lsn: event.body.lsn,
+            before: event
+                .body
+                .before
+                .filter(|_| op == Op::Update)
+                .map(Box::from),
             identity: identity(mapping, event.body.key),
             is_new: op == Op::Create,
             is_outdated: false,
@@ -75,6 +85,8 @@ impl Mutation {
             mapping: mapping.clone(),
             op: Op::Read,
             at,
+            lsn: 0,
+            before: None,
             identity: identity(mapping, row.key),
             is_new: false,
             is_outdated: false,
@@ -102,6 +114,7 @@ impl Mutation {
         Self {
             op: Op::Create,
             is_new: true,
+            before: None,
             replaces: None,
             ..self
         }
@@ -126,6 +139,7 @@ impl Mutation {
             return None;
         }
         moved.bytes = [key, image.row].concat();
+        moved.before = None;
         if let Some(delete) = self.replaces() {
             moved.replaces = Some(Box::new(delete.under(mapping)?));
         }
@@ -137,6 +151,7 @@ impl Mutation {
             schemas: self.mapping.ids,
             op: char::from(self.op as u8),
             at: self.at,
+            lsn: self.lsn,
             origin: (self.topic.to_string(), self.partition, self.offset),
             bytes: self.bytes.clone(),
             key_length: self.key_length,
@@ -157,6 +172,8 @@ impl Mutation {
             mapping: mapping.clone(),
             op: Op::from_byte(stored.op.try_into().ok()?)?,
             at: stored.at,
+            lsn: stored.lsn,
+            before: None,
             identity: identity(mapping, stored.bytes.get(..stored.key_length)?),
             is_new: stored.is_new,
             is_outdated: stored.is_outdated,
@@ -218,7 +235,8 @@ fn identity(mapping: &TableMapping, key: &[u8]) -> u64 {
 
 impl QueueItem for Mutation {
     fn bytes(&self) -> usize {
-        size_of::<Self>() + self.bytes.len() + self.replaces().map_or(0, Self::bytes)
+        let before = self.before.as_ref().map_or(0, |row| row.len());
+        size_of::<Self>() + self.bytes.len() + before + self.replaces().map_or(0, Self::bytes)
     }
 }
 

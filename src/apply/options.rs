@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use super::refusals::OnRefused;
 use super::request::Request;
-use super::sink::Sink;
-use crate::error::Result;
+use super::sink::OpenSink;
 
 pub(crate) struct Options {
-    pub(crate) open_sink: Box<dyn Fn() -> Result<Box<dyn Sink>>>,
+    pub(crate) open_sink: OpenSink,
     pub(crate) request: Request,
     pub(crate) on_refused: OnRefused,
     pub(crate) once: bool,

@@ -27,6 +27,7 @@ pub(super) struct StoredEvent {
     pub(super) schemas: (SchemaId, SchemaId),
     pub(super) op: char,
     pub(super) at: Stamp,
+    pub(super) lsn: i64,
     /// The topic, partition and offset.
     pub(super) origin: (String, i32, i64),
     /// The key, and then the image.

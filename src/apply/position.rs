@@ -231,7 +231,7 @@ mod tests {
     #[test]
     fn format_2_keeps_parked_rows() {
         let start = r#""lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{}"#;
-        let event = r#""schemas":[1,2],"op":"c","at":2,"origin":["t",0,4],"bytes":"AgI=""#;
+        let event = r#""schemas":[1,2],"op":"c","at":2,"lsn":7,"origin":["t",0,4],"bytes":"AgI=""#;
         let event = format!(r#"{{{event},"key_length":1,"is_new":true,"is_outdated":false}}"#);
         let row = format!(r#"{{"table":"public.a","key":"1","cause":"no","event":{event}}}"#);
         assert_reads_and_writes_back(&format!(r#"{{{start},"parked":[{row}]}}"#));

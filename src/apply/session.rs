@@ -63,8 +63,9 @@ impl<'a> Session<'a> {
         observer: &'a Arc<Observer>,
     ) -> Result<Self> {
         observer.enter(Phase::Starting, None, None);
-        let feed = Feed::new(config, options.timeout, observer)?;
+        let mut feed = Feed::new(config, options.timeout, observer)?;
         let mut sink = (options.open_sink)()?;
+        feed.mappings.with_old_rows = sink.wants_old_rows();
         let position = sink.position()?;
         applied.parked = position.parked.len() as u64;
         observer.parked(applied.parked);

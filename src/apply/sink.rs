@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use super::feed::EndedCycle;
 use super::mutation::Mutation;
 use super::position::Position;
 use crate::config::TableName;
@@ -20,6 +21,8 @@ pub(crate) type Standing<'a> = (&'a Position, &'a BTreeSet<TableName>);
 /// `Err` if the sink will not take a load as a whole. It is then thrown away, and the next one may
 /// get the rows by [`Sink::write`].
 pub(crate) type LoadVerdict = Result<(), Error>;
+
+pub(crate) type OpenSink = Box<dyn Fn() -> Result<Box<dyn Sink>>>;
 
 pub(crate) trait Sink {
     /// How far the sink has come.
@@ -37,6 +40,11 @@ pub(crate) trait Sink {
     /// Whether a key change must come as a delete and a create, and not as one update.
     fn splits_key_changes(&self) -> bool {
         true
+    }
+
+    /// Whether updates must come with their old rows.
+    fn wants_old_rows(&self) -> bool {
+        false
     }
 
     /// Until the next [`Self::begin`], leaves no check to [`Self::advance`].
@@ -60,8 +68,20 @@ pub(crate) trait Sink {
         Ok(Answer::Later)
     }
 
+    /// Is told which cycle the next writes are of. Rows that have waited may be among them.
+    fn begin_cycle(&mut self, _cycle: &EndedCycle) -> Result<()> {
+        Ok(())
+    }
+
     /// Is told that a cycle has no further events.
-    fn end_cycle(&mut self) {}
+    fn end_cycle(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether to advance at the end of this cycle, though more have ended.
+    fn is_due_to_advance(&self) -> bool {
+        true
+    }
 
     /// Is told of each table's columns once, since a table without rows or a column without values
     /// has no event. `is_latest` unless the sink may have had later columns already.

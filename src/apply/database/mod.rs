@@ -166,8 +166,9 @@ impl Sink for DatabaseSink {
         Ok(self.target.write(&apart)?.map_err(|_| refusal).into())
     }
 
-    fn end_cycle(&mut self) {
+    fn end_cycle(&mut self) -> Result<()> {
         self.filling.clear();
+        Ok(())
     }
 
     fn announce(

@@ -87,6 +87,7 @@ impl Backlog {
         head.extend([event.op as u8, event.changes_key.into()]);
         put_bytes(head, event.key);
         put_bytes(head, event.replaces.unwrap_or_default());
+        put_bytes(head, event.before.unwrap_or_default());
         self.events
             .push(&event.lsn.to_be_bytes(), [head, event.row])
     }
@@ -145,6 +146,7 @@ fn parse<'a>(lsn: i64, mut stored: &'a [u8], partitions: &'a [Partition]) -> Opt
             changes_key: *stored.split_off_first()? == 1,
             key: take_bytes(&mut stored)?,
             replaces: Some(take_bytes(&mut stored)?).filter(|row| !row.is_empty()),
+            before: Some(take_bytes(&mut stored)?).filter(|row| !row.is_empty()),
             row: stored,
         },
     })

@@ -22,6 +22,8 @@ const LOOK_AROUND: Duration = Duration::from_secs(60);
 /// What an END marker says. A cycle's events have consecutive numbers.
 #[derive(Clone)]
 pub(crate) struct EndedCycle {
+    /// `<cycle>:<first source.lsn>`, as the events have it.
+    pub(crate) id: String,
     pub(crate) first_lsn: i64,
     pub(crate) last_lsn: i64,
     /// The id of the connector's state topic.
@@ -102,6 +104,7 @@ impl Feed {
             let marker = record.value.and_then(decode).unwrap_or_default();
             match ended_lsns(&marker) {
                 Some((first_lsn, last_lsn)) if last_lsn > from.lsn => cycles.push(EndedCycle {
+                    id: marker["id"].as_str().unwrap_or_default().to_owned(),
                     first_lsn,
                     last_lsn,
                     connector: connector.clone(),

@@ -25,6 +25,8 @@ pub(crate) struct Mappings {
     pub(super) form: Form,
     /// The choice must not change once a mapping has been made.
     pub(crate) choice: Choice,
+    /// Updates come with their old rows.
+    pub(crate) with_old_rows: bool,
     /// The tables of which no two have one destination.
     checked: BTreeSet<TableName>,
     known: Vec<Known>,
@@ -54,6 +56,7 @@ impl Mappings {
             registry,
             form,
             choice: Choice::default(),
+            with_old_rows: false,
             checked: BTreeSet::new(),
             known: Vec::new(),
             places: HashMap::new(),
@@ -103,7 +106,12 @@ impl Mappings {
             Some(TableName { schema, table })
         };
         let place = self.find(checkpoint, ids, table_in_envelope)?;
-        Ok(place.and_then(|place| Some((place, self.known[place].reader.read(record)?))))
+        Ok(place.and_then(|place| {
+            Some((
+                place,
+                self.known[place].reader.read(record, self.with_old_rows)?,
+            ))
+        }))
     }
 
     /// The mapping that the checkpoint has for a table.

@@ -33,6 +33,7 @@ use crate::replay::{Ends, latest_checkpoint, read_checkpoint};
 use crate::retry::{Attempt, Backoff, retry};
 pub(super) use backlog::{Backlog, FeedEvent};
 pub(super) use collector::Unapplied;
+pub(super) use cycles::EndedCycle;
 pub(crate) use folded::FoldedTable;
 pub(super) use folded::{Folded, IsWanted};
 use mappings::Mappings;

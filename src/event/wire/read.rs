@@ -28,6 +28,8 @@ pub(crate) struct ReceivedEvent<'a> {
     pub(crate) changes_key: bool,
     /// The old row, on an update between two keys that are published as one.
     pub(crate) replaces: Option<&'a [u8]>,
+    /// An update's old row, if it was asked for and the record has it. A flat one may not.
+    pub(crate) before: Option<&'a [u8]>,
 }
 
 impl Received<'_> {
@@ -159,7 +161,11 @@ impl EventReader {
     }
 
     #[inline]
-    pub(crate) fn read<'a>(&'a mut self, record: Received<'a>) -> Option<ReceivedEvent<'a>> {
+    pub(crate) fn read<'a>(
+        &'a mut self,
+        record: Received<'a>,
+        with_old_row: bool,
+    ) -> Option<ReceivedEvent<'a>> {
         let form = &self.row;
         let [old_buffer, new_buffer] = &mut self.row_buffers;
         let key = self.key.read(record.key, &mut self.key_buffer)?;
@@ -169,12 +175,13 @@ impl EventReader {
         let contents = form.contents(record)?;
         let exact = header::find(record.headers, header::EXACT);
         let exact_before = header::find(record.headers, header::EXACT_BEFORE);
-        let mut replaces = None;
+        let (mut replaces, mut old_row) = (None, None);
         let row = match (contents.before, contents.after) {
-            (Some(before), Some(after)) if exact.or(exact_before).is_some() => {
+            (Some(before), Some(after)) if with_old_row || exact.or(exact_before).is_some() => {
                 let old = form.read_image(before, exact_before, old_buffer)?;
                 let new = form.read_image(after, exact, new_buffer)?;
                 replaces = form.layout.is_rekeyed(old, new).then_some(old);
+                old_row = with_old_row.then_some(old);
                 new
             }
             (_, Some(after)) => form.read_image(after, exact, new_buffer)?,
@@ -193,6 +200,7 @@ impl EventReader {
             row,
             changes_key,
             replaces,
+            before: old_row,
         })
     }
 }
