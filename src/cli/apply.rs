@@ -6,13 +6,13 @@ use std::sync::Arc;
 use super::Common;
 use super::choice::ChoiceOptions;
 use super::report::counted;
+use super::sinks::{SinkOptions, Surroundings};
 use super::target::TargetOptions;
-use crate::apply::{self, DatabaseSink, OnRefused};
+use crate::apply::{self, OnRefused};
 use crate::error::{Kind, Result};
 use crate::observe::health::{Process, Service};
 use crate::observe::{Observer, http};
 use crate::stop;
-use crate::target::Settings;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,18 +35,11 @@ pub(super) struct Options {
     /// What to do with a row that the target refuses
     #[arg(long, value_name = "ACTION", default_value = "stop")]
     on_refused: OnRefused,
-    /// Write every version of a row to <table>_history, instead of the last one to <table>
-    #[arg(long)]
-    history: bool,
     /// First make the target equal to what the topics hold, removing other rows
     #[arg(long)]
     reload: bool,
-    /// Write with the target's triggers and foreign keys off, by session_replication_role = replica
-    #[arg(long)]
-    as_replica: bool,
-    /// Keep the target's sequences past the copied values, so that it can take over
-    #[arg(long, conflicts_with = "history")]
-    sync_sequences: bool,
+    #[command(flatten)]
+    sink: SinkOptions,
     /// Serve /metrics, /healthz, /readyz and /status here [default: [http] of a configuration
     /// without [source]]
     #[arg(long, value_name = "IP:PORT", conflicts_with = "once")]
@@ -57,21 +50,15 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     stop::on_signals(options.once)?;
     let config = common.load_for_subscriber()?;
     let observer = Arc::<Observer>::default();
-    let settings = Settings {
-        connector: config.name.clone(),
-        history: options.history,
-        as_replica: options.as_replica,
+    let around = Surroundings {
+        target: &options.target,
+        config: &config,
+        observer: &observer,
+        timeout: common.timeout,
+        once: options.once,
     };
-    let open_target = options.target.opener(settings.clone(), common.timeout)?;
-    let sync_sequences = options.sync_sequences;
     let subscription = apply::Options {
-        open_sink: Box::new(move || {
-            Ok(Box::new(DatabaseSink::new(
-                open_target()?,
-                settings.clone(),
-                sync_sequences,
-            )))
-        }),
+        open_sink: options.sink.opener(&around)?,
         request: options.choice.choice()?,
         on_refused: options.on_refused,
         once: options.once,

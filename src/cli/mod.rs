@@ -19,6 +19,7 @@ mod request;
 mod resync;
 mod run;
 mod schemas;
+mod sinks;
 mod status;
 mod tail;
 mod target;

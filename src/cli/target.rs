@@ -16,12 +16,34 @@ pub(super) struct TargetOptions {
         env = "STRANDLINE_TARGET",
         hide_env_values = true
     )]
-    target: String,
+    pub(super) target: String,
     #[command(flatten)]
     password: TargetPassword,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Destination {
+    Database,
+    Directory,
+    Http,
+}
+
+impl Destination {
+    pub(super) fn of(url: &str) -> Self {
+        let scheme = url.split(':').next().unwrap_or_default();
+        match scheme.to_ascii_lowercase().as_str() {
+            "http" | "https" => Self::Http,
+            "file" => Self::Directory,
+            _ => Self::Database,
+        }
+    }
+}
+
 impl TargetOptions {
+    pub(super) fn destination(&self) -> Destination {
+        Destination::of(&self.target)
+    }
+
     pub(super) fn opener(
         &self,
         settings: Settings,

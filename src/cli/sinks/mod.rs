@@ -1,0 +1,47 @@
+//! The options of each kind of destination of `apply`, and how they open its sink.
+
+mod changes;
+mod database;
+mod files;
+mod http;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::target::{Destination, TargetOptions};
+use crate::apply::OpenSink;
+use crate::config::Config;
+use crate::error::Result;
+use crate::observe::Observer;
+
+/// What every sink may need.
+pub(super) struct Surroundings<'a> {
+    pub(super) target: &'a TargetOptions,
+    pub(super) config: &'a Arc<Config>,
+    pub(super) observer: &'a Arc<Observer>,
+    pub(super) timeout: Duration,
+    pub(super) once: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct SinkOptions {
+    #[command(flatten)]
+    database: database::DatabaseOptions,
+    #[command(flatten)]
+    changes: changes::ChangesOptions,
+    #[command(flatten)]
+    files: files::FilesOptions,
+    #[command(flatten)]
+    http: http::HttpOptions,
+}
+
+impl SinkOptions {
+    pub(super) fn opener(&self, around: &Surroundings) -> Result<OpenSink> {
+        match around.target.destination() {
+            Destination::Http => self.http.opener(around),
+            Destination::Directory => self.files.opener(around),
+            Destination::Database if self.changes.changes => self.changes.opener(around),
+            Destination::Database => self.database.opener(around),
+        }
+    }
+}
