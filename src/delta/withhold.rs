@@ -17,12 +17,15 @@ use crate::error::Result;
 /// wait as a whole.
 const MAX_PASSES: usize = 32;
 
-/// What becomes of the details that have let go of a header whose change waits.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Cascades {
+/// What becomes of the details of a header whose change waits.
+#[derive(Clone, Copy)]
+pub(crate) enum Details<'a> {
     GoAhead,
-    /// In two-way sync the header may yet stay, and must then have them.
-    Wait,
+    /// In two-way sync a deleted header may yet stay, as the other side has it. It must then have the
+    /// details that have let go of it, and its `totals` must count just those that are there.
+    Wait {
+        totals: &'a [Totals<'a>],
+    },
 }
 
 /// What a change asks of the others. Each value is a token of [`Matching`].
@@ -42,7 +45,7 @@ impl Ties {
         change: &Change,
         constraints: Constraints,
         matching: &Matching,
-        cascades: Cascades,
+        details: Details,
     ) -> Result<Self> {
         let values = |end: Constrained| -> Result<_> {
             if end.fields.table != change.table {
@@ -61,10 +64,19 @@ impl Ties {
             let (old, new) = values(header)?;
             ties.gives_up.extend(old);
             ties.bars.extend(new);
-            if cascades == Cascades::Wait {
-                // The header holds its value, and the detail waits as one that would give it up.
-                ties.keeps.extend(old);
-                ties.gives_up.extend(let_go);
+            let Details::Wait { totals } = details else {
+                continue;
+            };
+            // The header holds its value, and the detail waits as one that would give it up.
+            ties.keeps.extend(old);
+            ties.gives_up.extend(let_go);
+            if let Some(totals) = totals.iter().find(|it| it.table == header.fields.table) {
+                if detail.fields.table == change.table {
+                    ties.join_account(detail, change, matching)?;
+                }
+                if totals.are_moved_by(change) {
+                    ties.join_account(header, change, matching)?;
+                }
             }
         }
         for unique in constraints.unique_fields() {
@@ -76,6 +88,21 @@ impl Ties {
             ties.keeps.extend(new);
         }
         Ok(ties)
+    }
+
+    /// A header's total and the changes of its details all go, or all wait.
+    fn join_account(
+        &mut self,
+        end: Constrained,
+        change: &Change,
+        matching: &Matching,
+    ) -> Result<()> {
+        for image in [change.before, change.after] {
+            let account = matching.token(end, image)?.map(|it| it.rotate_left(1));
+            self.keeps.extend(account);
+            self.gives_up.extend(account);
+        }
+        Ok(())
     }
 }
 
@@ -93,12 +120,12 @@ impl WithheldChanges {
         tables: &BTreeSet<usize>,
         is_guarded: impl Fn(&Change) -> bool,
         constraints: Constraints,
-        cascades: Cascades,
+        details: Details,
         classify: Classify,
     ) -> Result<Option<Self>> {
         let matching = Matching::of_sets(delta, vec![tables.clone()], constraints, classify)?;
         let changes = delta.total(tables);
-        let most_values = 2 * (constraints.references.len() + constraints.unique.len()) as u64;
+        let most_values = (6 * constraints.references.len() + 2 * constraints.unique.len()) as u64;
         let mut waiting = Self {
             places: delta.new_index(changes)?,
             blocked: delta.new_index(changes * most_values)?,
@@ -110,7 +137,7 @@ impl WithheldChanges {
                     if waiting.contains(place)? {
                         return Ok(());
                     }
-                    let ties = Ties::of(&change, constraints, &matching, cascades)?;
+                    let ties = Ties::of(&change, constraints, &matching, details)?;
                     if is_guarded(&change) || waiting.blocks(&ties)? {
                         has_grown = true;
                         waiting.add(place, &ties)?;
@@ -155,7 +182,7 @@ pub(crate) fn withhold(
     guarded: &[&Fields],
     totals: &[Totals],
     constraints: Constraints,
-    cascades: Cascades,
+    details: Details,
     classify: Classify,
 ) -> Result<Vec<u64>> {
     let is_guarded = |change: &Change| {
@@ -174,17 +201,11 @@ pub(crate) fn withhold(
         return Ok(vec![0; delta.tables.len()]);
     }
     let related = with_relatives(threatened, constraints);
-    let kept = match WithheldChanges::find(
-        delta,
-        &related,
-        is_guarded,
-        constraints,
-        cascades,
-        classify,
-    )? {
-        Some(waiting) => delta.filtered_by_place(|place, _| Ok(!waiting.contains(place)?))?,
-        None => delta.filtered(|change| !related.contains(&change.table))?,
-    };
+    let kept =
+        match WithheldChanges::find(delta, &related, is_guarded, constraints, details, classify)? {
+            Some(waiting) => delta.filtered_by_place(|place, _| Ok(!waiting.contains(place)?))?,
+            None => delta.filtered(|change| !related.contains(&change.table))?,
+        };
     let left_out = |table| delta.counts(table).total() - kept.counts(table).total();
     let waiting = (0..delta.tables.len()).map(left_out).collect();
     *delta = kept;

@@ -89,22 +89,32 @@ pub(super) fn withhold(
     guarded.retain(|header| baseline.checkpoint.trusted_for(&plan.tables[header.table]) != other);
     // A total goes to the other side only with the details that it counts, which may yet be lost.
     let headers = guarded.iter().map(|header| header.table).collect();
-    let (cascades, mut totals) = match baseline.config.peer {
-        Some(_) => (withhold::Cascades::Wait, totals::totals_from(plan, headers)),
-        None => (withhold::Cascades::GoAhead, Vec::new()),
+    let totals_from = |tables| {
+        let mut totals = totals::totals_from(plan, tables);
+        totals.retain(|it| {
+            baseline
+                .checkpoint
+                .trusted_for(&plan.tables[it.table])
+                .is_none()
+        });
+        totals
     };
-    totals.retain(|it| {
-        baseline
-            .checkpoint
-            .trusted_for(&plan.tables[it.table])
-            .is_none()
-    });
+    let all_totals = totals_from((0..plan.tables.len()).collect());
+    let (details, totals) = match baseline.config.peer {
+        Some(_) => (
+            withhold::Details::Wait {
+                totals: &all_totals,
+            },
+            totals_from(headers),
+        ),
+        None => (withhold::Details::GoAhead, Vec::new()),
+    };
     withhold::withhold(
         delta,
         &guarded,
         &totals,
         plan.constraints(),
-        cascades,
+        details,
         &mut |field, values| classify(snapshot, plan, field, values),
     )
 }

@@ -5,7 +5,7 @@
 use crate::checkpoint::load::Load;
 use crate::checkpoint::{Checkpoint, Request};
 use crate::config::Side;
-use crate::cycle::read::outcome::{CycleRead, Origin, Undo};
+use crate::cycle::read::outcome::{CycleRead, LeftOut, Origin, Undo};
 use crate::plan::Plan;
 
 /// Call once the checkpoint has the cycle's lags.
@@ -71,6 +71,9 @@ fn is_met(request: &Request, checkpoint: &Checkpoint, plan: &Plan, cycle: &Cycle
         let step = cycle.loads.get(&table);
         cycle.leaves_unfinished(&plan.tables[table]) || step.is_some_and(|it| it.during.is_some())
     };
+    // The peer's changes wait without making their table lag.
+    let read = position.and_then(|table| cycle.tables[table].as_ref());
+    let is_withheld = read.is_some_and(|read| read.left_out == Some(LeftOut::Withheld));
     match request {
         _ if has_a_later_turn && (needs_peer || needs_both) => false,
         Request::Trust(_) => !has_a_later_turn,
@@ -78,7 +81,7 @@ fn is_met(request: &Request, checkpoint: &Checkpoint, plan: &Plan, cycle: &Cycle
             matches!(cycle.origin, Origin::Untrusted(_) | Origin::Source)
         }
         Request::Pause(_) => false,
-        Request::AllowDeletes(_) => !checkpoint.keeps_back(&label),
+        Request::AllowDeletes(_) => !checkpoint.keeps_back(&label) && !is_withheld,
         // A load in slices remembers a resync by itself, but repeats no single rows.
         Request::Repeat { .. } if position.is_some_and(is_loaded_in_part) => false,
         _ => !plan.lagging.contains_key(&label),

@@ -166,3 +166,33 @@ fn totals_add_up_after_both_sides_change_a_line(pair: Pair) {
     pair.settles_in(1);
     assert_adds_up(&pair, &format!("10=10 {rest}").replace("20=10", "20=15"));
 }
+
+#[test]
+fn what_waits_for_a_paused_detail_keeps_its_other_details_and_its_allowed_deletes() {
+    let pair = Pair::new(Rig::postgres);
+    let Pair { source, peer } = &pair;
+    for side in [source, peer] {
+        side.execute("CREATE TABLE fee (id int PRIMARY KEY, contact int REFERENCES contact)");
+    }
+    source.configure(
+        "table = [{ name = 'contact', modified = 'changed', additive = ['stock'] },
+                  { name = 'visit', modified = 'changed' }, { name = 'fee', conflict = 'source' }]",
+    );
+    source.execute(
+        "INSERT INTO contact (id) VALUES (1), (2), (3); INSERT INTO fee VALUES (1, 1);
+         INSERT INTO visit (id, contact) SELECT generate_series(1, 12), 2",
+    );
+    source.run_once();
+    source.command(&["pause", "fee"]).succeeds();
+    source.execute(
+        "INSERT INTO visit (id, contact) VALUES (21, 1), (23, 3); UPDATE contact SET stock = 5 WHERE id = 1",
+    );
+    peer.execute("DELETE FROM contact WHERE id = 2");
+    source.command(&["allow-deletes", "visit"]).succeeds();
+    source.command(&["run", "--once"]);
+    assert_eq!(peer.column("SELECT id FROM visit"), ["23"]);
+
+    source.command(&["resume", "fee"]).succeeds();
+    pair.settles_in(1);
+    assert_eq!(peer.column("SELECT id FROM visit ORDER BY 1"), ["21", "23"]);
+}
