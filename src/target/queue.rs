@@ -19,6 +19,8 @@ use crate::error::Result;
 
 /// The memory that waiting items may take.
 pub(crate) const MAX_BYTES: usize = 32 << 20;
+/// A write holds its items several times over, so items that are tried together are cut here.
+const MAX_JOINT_BYTES: usize = 12 << 20;
 /// A ring of up to this many items is found among the others. A larger one goes with all that wait.
 pub(crate) const MAX_RING: usize = 32;
 /// About so many writes are spent on looking for rings among items that stay refused.
@@ -223,26 +225,33 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
         }
     }
 
-    /// Tries the chosen items in one write, without those that depend on an item that is left out.
+    /// Tries the chosen items together, without those that depend on an item that is left out.
     pub(crate) fn retry_together(
         &mut self,
         writer: &mut impl Writer<T>,
         is_chosen: impl Fn(&Waiting<T>) -> bool,
     ) -> Result<()> {
         let mut left_out = self.no_blockers.clone();
-        let mut places = Vec::new();
-        let mut items = Vec::new();
-        for (place, waiting) in self.waiting.iter().enumerate() {
-            if is_chosen(waiting) && !left_out.blocks(&waiting.item) {
-                places.push(place);
-                items.push(&waiting.item);
+        let mut written = Vec::new();
+        let mut rest = self.waiting.iter().enumerate().peekable();
+        while rest.peek().is_some() {
+            let (mut places, mut items, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while let Some((place, waiting)) = rest.next_if(|_| bytes < MAX_JOINT_BYTES) {
+                if is_chosen(waiting) && !left_out.blocks(&waiting.item) {
+                    bytes += waiting.item.bytes();
+                    places.push(place);
+                    items.push(&waiting.item);
+                } else {
+                    left_out.add(&waiting.item);
+                }
+            }
+            if items.len() > 1 && matches!(writer.write_together(&items)?, Answer::Done) {
+                written.extend(places);
             } else {
-                left_out.add(&waiting.item);
+                items.into_iter().for_each(|item| left_out.add(item));
             }
         }
-        if items.len() > 1 && matches!(writer.write_together(&items)?, Answer::Done) {
-            self.release(&places);
-        }
+        self.release(&written);
         Ok(())
     }
 
