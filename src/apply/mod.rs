@@ -30,6 +30,7 @@ mod request;
 mod retries;
 mod session;
 mod sink;
+mod start;
 mod subscriber;
 mod superseding;
 mod unparking;
@@ -50,6 +51,7 @@ pub(crate) use refusals::OnRefused;
 pub(crate) use request::{Rename, Request, unpublished};
 use session::{Applied, Session};
 pub(crate) use sink::OpenSink;
+pub(crate) use start::Start;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 

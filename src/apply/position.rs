@@ -85,6 +85,11 @@ impl Position {
         }
     }
 
+    /// Whether the sink has had a cycle or a load, or has skipped some.
+    pub(super) fn has_begun(&self) -> bool {
+        !self.connector.is_empty()
+    }
+
     /// Whether the table's events are written.
     pub(super) fn follows(&self, table: &TableName) -> bool {
         self.choice.takes(table) && !self.unloaded.contains(table)

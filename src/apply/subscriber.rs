@@ -9,7 +9,7 @@ use super::feed::Unapplied;
 use super::pruning::Pruning;
 use super::session::Session;
 use super::unparking::Unparking;
-use super::{choosing, cycles, loads};
+use super::{choosing, cycles, loads, start};
 use crate::error::Result;
 use crate::observe::Phase;
 use crate::{failpoint, stop};
@@ -20,7 +20,9 @@ pub(super) fn follow(session: &mut Session) -> Result<()> {
     if !choosing::await_tables(session)? {
         return Ok(());
     }
+    start::take_repeated_tables(session);
     choosing::adopt(session)?;
+    start::skip_the_past(session)?;
     let mut columns = Columns::default();
     let mut unparking = Unparking::due_now();
     let mut pruning = Pruning::default();
@@ -33,6 +35,7 @@ pub(super) fn follow(session: &mut Session) -> Result<()> {
         }
         loads::load_returned_columns(session)?;
         loads::load_chosen_tables(session)?;
+        start::repeat_tables(session)?;
         pruning.run(session)?;
         columns.announce(session)?;
         columns.drop_surplus(session)?;

@@ -8,7 +8,7 @@ use super::choice::ChoiceOptions;
 use super::report::counted;
 use super::sinks::{SinkOptions, Surroundings};
 use super::target::TargetOptions;
-use crate::apply::{self, OnRefused};
+use crate::apply::{self, OnRefused, Start};
 use crate::error::{Kind, Result};
 use crate::observe::health::{Process, Service};
 use crate::observe::{Observer, http};
@@ -35,9 +35,18 @@ pub(super) struct Options {
     /// What to do with a row that the target refuses
     #[arg(long, value_name = "ACTION", default_value = "stop")]
     on_refused: OnRefused,
-    /// First make the target equal to what the topics hold, removing other rows
+    /// First make the target equal to what the topics hold, removing other rows. For HTTP, change
+    /// tables and files, --table then names the tables to repeat
     #[arg(long)]
     reload: bool,
+    /// Where a subscriber that has had nothing yet begins
+    #[arg(
+        long,
+        value_name = "WHEN",
+        default_value = "start",
+        conflicts_with = "reload"
+    )]
+    from: Start,
     #[command(flatten)]
     sink: SinkOptions,
     /// Serve /metrics, /healthz, /readyz and /status here [default: [http] of a configuration
@@ -63,6 +72,9 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         on_refused: options.on_refused,
         once: options.once,
         reload: options.reload,
+        repeats_tables: !options.sink.is_copy(&options.target),
+        repeated: Vec::new(),
+        from: options.from,
         timeout: common.timeout,
     };
     // In a connector's own file, the address under [http] is the connector's.

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::rc::Rc;
 
 use super::Feed;
-use crate::apply::position::{ColumnsByTable, Position, offsets_at};
+use crate::apply::position::{ColumnsByTable, Position};
 use crate::apply::published::current_tables;
 use crate::config::TableName;
 use crate::delta::diff::MirrorRows;
@@ -23,7 +23,7 @@ use crate::event::projection::Projection;
 use crate::mirror::{Mirror, RowPrefix, Scratch};
 use crate::observe::{Observer, Phase};
 use crate::replay::damage::DamageCause;
-use crate::replay::{Follower, ends_up_to, recorded_ends};
+use crate::replay::{Follower, ends_up_to};
 use crate::target::{Contents, EventRow, TableMapping};
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -66,17 +66,13 @@ impl Folded {
     /// Folds to the end of the connector's last cycle, for a sink that stands at `position`.
     pub(in crate::apply) fn latest(
         feed: &mut Feed,
-        mut position: Position,
+        position: Position,
         is_wanted: IsWanted,
     ) -> Result<Self> {
-        let mut own_topics = feed.await_cycle_end()?;
-        let state_topic = own_topics.remove(&feed.names.state);
-        position.connector = state_topic.map(|state| state.id).unwrap_or_default();
-        position.lsn = feed.checkpoint.head.lsn;
-        position.topics = offsets_at(recorded_ends(&feed.checkpoint));
-        position.begin_version(feed.checkpoint.head.server.clock);
+        let (position, own_topics) =
+            feed.at_last_cycle(position, "the topics must be loaded whole")?;
         let mut folded = Self::up_to(feed, position, is_wanted)?;
-        folded.position.topics.extend(offsets_at(own_topics));
+        folded.position.topics.extend(own_topics);
         Ok(folded)
     }
 

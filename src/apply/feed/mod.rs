@@ -12,12 +12,12 @@ mod cycles;
 mod folded;
 mod mappings;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::choice::Choice;
-use super::position::Position;
+use super::position::{Offsets, Position, offsets_at};
 use super::published::{current_tables, table_names};
 use super::request::{Catalog, Request};
 use crate::checkpoint::Checkpoint;
@@ -29,7 +29,7 @@ use crate::kafka::reader::{End, TopicReader};
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::observe::Observer;
-use crate::replay::{Ends, latest_checkpoint, read_checkpoint};
+use crate::replay::{Ends, latest_checkpoint, read_checkpoint, recorded_ends};
 use crate::retry::{Attempt, Backoff, retry};
 pub(super) use backlog::{Backlog, FeedEvent};
 pub(super) use collector::Unapplied;
@@ -149,10 +149,26 @@ impl Feed {
         Ok(self.checkpoint.schemas.len() > known)
     }
 
+    /// Moves a position to the end of the connector's last cycle. The offsets in the connector's own
+    /// topics come apart. `need` says why it waits for that end.
+    pub(super) fn at_last_cycle(
+        &mut self,
+        mut position: Position,
+        need: &str,
+    ) -> Result<(Position, BTreeMap<String, Offsets>)> {
+        let mut own_topics = self.await_cycle_end(need)?;
+        let state_topic = own_topics.remove(&self.names.state);
+        position.connector = state_topic.map(|state| state.id).unwrap_or_default();
+        position.lsn = self.checkpoint.head.lsn;
+        position.topics = offsets_at(recorded_ends(&self.checkpoint));
+        position.begin_version(self.checkpoint.head.server.clock);
+        Ok((position, offsets_at(own_topics)))
+    }
+
     /// Waits until the checkpoint stands at the end of a cycle, for as long as the connector goes
     /// on publishing. Returns the state and transaction topics as they were before it was read, so
     /// that no later END is stepped over.
-    fn await_cycle_end(&mut self) -> Result<Ends> {
+    fn await_cycle_end(&mut self, need: &str) -> Result<Ends> {
         let mut last_sequence = None;
         let mut progress_at = Instant::now();
         retry(Backoff::Fixed(LOOK_FOR_END), |_| {
@@ -169,7 +185,7 @@ impl Feed {
             } else {
                 return Ok(Attempt::Done(own_topics));
             };
-            let problem = format!("the topics must be loaded whole, but {cause}");
+            let problem = format!("{need}, but {cause}");
             match last_sequence.replace(head.sequence) {
                 None => tracing::info!("{problem}; waiting for the connector to end a cycle"),
                 Some(last) if last != head.sequence => {

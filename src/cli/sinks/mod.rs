@@ -36,6 +36,11 @@ pub(super) struct SinkOptions {
 }
 
 impl SinkOptions {
+    /// Whether the sink holds the tables' rows, and is not only told of their changes.
+    pub(super) fn is_copy(&self, target: &TargetOptions) -> bool {
+        target.destination() == Destination::Database && !self.changes.changes
+    }
+
     pub(super) fn opener(&self, around: &Surroundings) -> Result<OpenSink> {
         match around.target.destination() {
             Destination::Http => self.http.opener(around),
