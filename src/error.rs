@@ -74,6 +74,8 @@ pub(crate) enum Kind {
     Kafka,
     /// The schema registry did not answer.
     Registry,
+    /// An HTTP target did not answer, or asked us to come back later.
+    Target,
     /// The read met another session's lock, or did not show one snapshot.
     Conflict,
     /// The read was ended, because the application waited for one of its locks.
@@ -101,6 +103,7 @@ impl Kind {
             Self::Database
             | Self::Kafka
             | Self::Registry
+            | Self::Target
             | Self::Conflict
             | Self::GaveWay
             | Self::Held
@@ -125,6 +128,7 @@ impl Kind {
             Self::Database => "database",
             Self::Kafka => "kafka",
             Self::Registry => "registry",
+            Self::Target => "target",
             Self::Conflict | Self::GaveWay => "conflict",
             Self::Held | Self::Accident => "held",
             Self::Fenced => "fenced",

@@ -24,6 +24,7 @@
 //! - `delta`: the differences from the mirror, and their order.
 //! - `event`: keys, rows and envelopes in Avro, and their other forms on the wire.
 //! - `observe`: metrics, status and audit records.
+//! - `credentials`: gets passwords and tokens from files, commands and OAuth.
 //! - `config`: the configuration, read and checked.
 //! - `error`, `stop`, `failpoint`, `retry`, `runtime`, `pem`, `opaque`: what every layer shares.
 
@@ -34,6 +35,7 @@ mod capture;
 mod checkpoint;
 mod cli;
 mod config;
+mod credentials;
 mod cycle;
 mod db;
 mod delta;

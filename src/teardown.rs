@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::apply::http::is_subscribers_topic;
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::cycle::recover::ownership;
@@ -141,6 +142,8 @@ impl Inventory<'_> {
                 is_foreign.then_some(FILLED_BY_ANOTHER)
             } else if self.checkpoint.topics.contains_key(topic) {
                 self.reason_to_keep(topic)?
+            } else if is_subscribers_topic(&mut self.reader, &self.config.name, topic)? {
+                None
             } else if self.has_prefix(topic) {
                 Some(
                     "the checkpoint has no table in it, so it may be an outbox's or another \

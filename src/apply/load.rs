@@ -10,6 +10,7 @@ use super::refusals::OnRefused;
 use super::retries::{Checking, RefusedCommit};
 use super::session::{CountsByTable, Session};
 use super::sink::LoadVerdict;
+use super::stepwise;
 use crate::error::Result;
 use crate::observe::Phase;
 use crate::target::Contents;
@@ -58,6 +59,9 @@ impl Load {
     }
 
     pub(super) fn run(&self, session: &mut Session, note: Note) -> Result<()> {
+        if session.sink.outlet().is_some() {
+            return stepwise::send_load(session, self, self.noted(note));
+        }
         let start = session.position.clone();
         let Err(refusal) = self.try_whole(session, note)? else {
             return Ok(());

@@ -88,6 +88,10 @@ impl Lot {
         rows.map(|row| up_to_date(&self.latest, row.item)).collect()
     }
 
+    pub(super) fn into_rows(self) -> impl Iterator<Item = Waiting<Mutation>> {
+        self.rows.into_values()
+    }
+
     /// The mutation in its table's latest columns.
     pub(super) fn up_to_date(&self, mutation: Mutation) -> Mutation {
         up_to_date(&self.latest, mutation)
@@ -141,7 +145,7 @@ pub(super) fn overflow(example: Option<(&Mutation, &Refusal)>) -> Error {
     let example = example.map(|(row, refusal)| format!(", such as {row}: {}", refusal.cause));
     Kind::Fatal.error(format!(
         "the target refuses more than can be parked, which is {MAX_ROWS} rows or {} MiB{}. \
-         The cycle is rolled back; correct the target, or leave the table out with --except, \
+         Correct the target, or leave the table out with --except, \
          or correct the source and give --reload",
         MAX_BYTES >> 20,
         example.unwrap_or_default()

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::feed::FeedEvent;
 use super::parked::StoredEvent;
+use crate::error::{Error, Kind};
 use crate::event::envelope::Op;
 use crate::event::projection::Projection;
 use crate::source::Stamp;
@@ -25,7 +26,7 @@ pub(crate) struct Mutation {
     pub(super) at: Stamp,
     /// The event's `source.lsn`, or 0 for a row of a load.
     pub(super) lsn: i64,
-    /// An update's old row, for a sink that wants it. A row that has been parked has none.
+    /// An update's old row, for a sink that wants it.
     pub(super) before: Option<Box<[u8]>>,
     /// A hash of the table and the published key, which outlasts a change of their schemas.
     pub(super) identity: u64,
@@ -33,6 +34,8 @@ pub(crate) struct Mutation {
     pub(super) is_new: bool,
     /// The row has values that its table's present columns cannot take, so it must not be written.
     pub(super) is_outdated: bool,
+    /// How often a sink that remembers its answers has been asked again.
+    pub(super) retries: u32,
     topic: Rc<str>,
     partition: i32,
     pub(super) offset: i64,
@@ -66,6 +69,7 @@ impl Mutation {
             identity: identity(mapping, event.body.key),
             is_new: op == Op::Create,
             is_outdated: false,
+            retries: 0,
             topic: event.partition.topic.clone(),
             partition: event.partition.number,
             offset: event.offset,
@@ -90,6 +94,7 @@ impl Mutation {
             identity: identity(mapping, row.key),
             is_new: false,
             is_outdated: false,
+            retries: 0,
             topic: topic.clone(),
             partition: 0,
             offset: LOADED,
@@ -134,12 +139,14 @@ impl Mutation {
         let [mut key_buffer, mut buffer] = [Vec::new(), Vec::new()];
         let new_key =
             Projection::new(&self.mapping.key, &mapping.key).apply(key, &mut key_buffer)?;
-        let image = Projection::new(&self.mapping.row, &mapping.row).apply(image, &mut buffer)?;
+        let projection = Projection::new(&self.mapping.row, &mapping.row);
+        let image = projection.apply(image, &mut buffer)?;
         if new_key.row != key || image.lossy {
             return None;
         }
         moved.bytes = [key, image.row].concat();
-        moved.before = None;
+        let before = self.before.as_deref();
+        moved.before = before.and_then(|row| Some(projection.apply(row, &mut buffer)?.row.into()));
         if let Some(delete) = self.replaces() {
             moved.replaces = Some(Box::new(delete.under(mapping)?));
         }
@@ -157,6 +164,8 @@ impl Mutation {
             key_length: self.key_length,
             is_new: self.is_new,
             is_outdated: self.is_outdated,
+            before: self.before.as_deref().unwrap_or_default().to_vec(),
+            retries: self.retries,
             replaces: self.replaces().map(|delete| Box::new(delete.to_stored())),
         }
     }
@@ -173,10 +182,11 @@ impl Mutation {
             op: Op::from_byte(stored.op.try_into().ok()?)?,
             at: stored.at,
             lsn: stored.lsn,
-            before: None,
+            before: (!stored.before.is_empty()).then(|| stored.before[..].into()),
             identity: identity(mapping, stored.bytes.get(..stored.key_length)?),
             is_new: stored.is_new,
             is_outdated: stored.is_outdated,
+            retries: stored.retries,
             topic: topic.as_str().into(),
             partition: *partition,
             offset: *offset,
@@ -184,6 +194,19 @@ impl Mutation {
             key_length: stored.key_length,
             replaces,
         })
+    }
+
+    /// Whether no one event has brought the row.
+    pub(super) fn is_loaded(&self) -> bool {
+        self.offset == LOADED
+    }
+
+    /// The error for a row that its own layout cannot cut into values.
+    pub(super) fn undecodable(&self) -> Error {
+        Kind::Fatal.error(format!(
+            "{self}: the row cannot be decoded; run `strandline resync` for the table, and then \
+             `strandline apply --reload`"
+        ))
     }
 
     pub(super) fn has_key_of(&self, other: &Self) -> bool {
@@ -225,7 +248,7 @@ impl Mutation {
 }
 
 #[inline]
-fn identity(mapping: &TableMapping, key: &[u8]) -> u64 {
+pub(super) fn identity(mapping: &TableMapping, key: &[u8]) -> u64 {
     let schema = xxh3_64(mapping.source.schema.as_bytes());
     xxh3_64_with_seed(
         key,

@@ -36,6 +36,11 @@ pub(super) struct StoredEvent {
     pub(super) key_length: usize,
     pub(super) is_new: bool,
     pub(super) is_outdated: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub(super) before: Vec<u8>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) retries: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) replaces: Option<Box<StoredEvent>>,
 }
@@ -55,7 +60,8 @@ impl ParkedRow {
     }
 
     pub(crate) fn cause(&self) -> &str {
-        let untried = "it must follow an earlier event for its key, which is parked";
+        let untried =
+            "it must follow an earlier event for its key or a related row, which is parked";
         self.cause.as_deref().unwrap_or(untried)
     }
 
@@ -67,6 +73,10 @@ impl ParkedRow {
             (Some(_), Some(remedy)) => format!("{otherwise} ({remedy})"),
         }
     }
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 fn to_base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {

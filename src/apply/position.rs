@@ -47,6 +47,20 @@ pub(crate) struct Position {
     /// Tables that were loaded row by row, and still have the rows that the topics lack.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) unpruned: BTreeSet<TableName>,
+    /// A load as of this position, of which a sink that cannot undo has had only a part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) sending: Option<Sending>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Sending {
+    pub(super) tables: BTreeSet<TableName>,
+    /// The load begins with the deletes that the topics still show.
+    pub(super) prunes: bool,
+    /// A hash of the rows and of their order, without which `done` means nothing.
+    pub(super) contents: u64,
+    /// So many rows have been accepted or parked.
+    pub(super) done: u64,
 }
 
 pub(super) type ColumnsByTable = BTreeMap<String, BTreeSet<String>>;

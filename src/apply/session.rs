@@ -128,6 +128,17 @@ impl<'a> Session<'a> {
     /// A batcher that has these parked rows, and an empty count for each of their tables. A row
     /// leaves the position only in the transaction that writes or replaces it.
     pub(super) fn batcher(&mut self, parked: &[ParkedRow]) -> Result<(Batcher, CountsByTable)> {
+        let (lot, counts) = self.lot(parked)?;
+        // A soft delete marks the row under its old key.
+        let marks_rows = self.position.choice.soft_delete.is_some();
+        let splits_key_changes = marks_rows || self.sink.splits_key_changes();
+        Ok((
+            Batcher::new(splits_key_changes, self.options.on_refused, lot),
+            counts,
+        ))
+    }
+
+    pub(super) fn lot(&mut self, parked: &[ParkedRow]) -> Result<(Lot, CountsByTable)> {
         let mut lot = Lot::default();
         let mut counts = CountsByTable::new();
         for row in parked {
@@ -145,13 +156,7 @@ impl<'a> Session<'a> {
             counts.entry(place).or_default();
             lot.park_again(mutation, row);
         }
-        // A soft delete marks the row under its old key.
-        let marks_rows = self.position.choice.soft_delete.is_some();
-        let splits_key_changes = marks_rows || self.sink.splits_key_changes();
-        Ok((
-            Batcher::new(splits_key_changes, self.options.on_refused, lot),
-            counts,
-        ))
+        Ok((lot, counts))
     }
 
     pub(super) fn begin_batches(&mut self, checking: Checking) -> Result<()> {
@@ -169,13 +174,24 @@ impl<'a> Session<'a> {
         cycles: u64,
         counts: CountsByTable,
     ) -> Result<Result<(), RefusedCommit>> {
+        self.commit_parking(batcher.lot(), cycles, counts)
+    }
+
+    pub(super) fn commit_parking(
+        &mut self,
+        lot: &Lot,
+        cycles: u64,
+        counts: CountsByTable,
+    ) -> Result<Result<(), RefusedCommit>> {
         let before = std::mem::take(&mut self.position.parked).len();
-        self.position.parked = batcher.lot().to_stored();
-        self.has_hopeless_row = batcher.lot().has_hopeless_row();
+        self.position.parked = lot.to_stored();
+        self.has_hopeless_row = lot.has_hopeless_row();
         let outcome = self.try_commit(cycles, counts)?;
         let count = self.position.parked.len();
         if outcome.is_ok() && count != before {
-            match self.position.parked.last().filter(|_| count > before) {
+            let parked = &self.position.parked;
+            let refused = parked.iter().rfind(|row| row.cause.is_some());
+            match refused.or(parked.last()).filter(|_| count > before) {
                 Some(row) => tracing::warn!(
                     parked = count,
                     "table {}, key {} is parked: {}; see `strandline parked`",

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use super::feed::EndedCycle;
 use super::mutation::Mutation;
 use super::position::Position;
+use super::stepwise::Outlet;
 use crate::config::TableName;
 use crate::error::{Error, Result};
 use crate::source::Stamp;
@@ -36,6 +37,12 @@ pub(crate) trait Sink {
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<LoadVerdict>;
     /// Makes the work since `begin` last, with the position. `written` are the tables it touched.
     fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<Verdict>;
+
+    /// A sink that cannot undo a write gets all of its rows through this, and none by `write` or
+    /// `load`.
+    fn outlet(&mut self) -> Option<&mut dyn Outlet> {
+        None
+    }
 
     /// Whether a key change must come as a delete and a create, and not as one update.
     fn splits_key_changes(&self) -> bool {

@@ -9,7 +9,7 @@ use super::feed::Unapplied;
 use super::pruning::Pruning;
 use super::session::Session;
 use super::unparking::Unparking;
-use super::{choosing, cycles, loads, start};
+use super::{choosing, cycles, loads, start, stepwise};
 use crate::error::Result;
 use crate::observe::Phase;
 use crate::{failpoint, stop};
@@ -21,8 +21,10 @@ pub(super) fn follow(session: &mut Session) -> Result<()> {
         return Ok(());
     }
     start::take_repeated_tables(session);
+    stepwise::choose_tables(session)?;
     choosing::adopt(session)?;
     start::skip_the_past(session)?;
+    stepwise::resume_load(session)?;
     let mut columns = Columns::default();
     let mut unparking = Unparking::due_now();
     let mut pruning = Pruning::default();
@@ -61,6 +63,9 @@ fn apply_unapplied(session: &mut Session) -> Result<()> {
     failpoint::pass("after-read");
     match unapplied {
         Unapplied::Nothing => Ok(()),
+        Unapplied::Cycles(backlog) if session.sink.outlet().is_some() => {
+            stepwise::send_cycles(session, *backlog)
+        }
         Unapplied::Cycles(backlog) => cycles::apply(session, *backlog),
         Unapplied::Gap(cause) => loads::reload(session, &cause),
     }

@@ -19,6 +19,39 @@ enum Sum {
 pub(super) fn supersede(
     waiting: impl IntoIterator<Item = Waiting<Mutation>>,
 ) -> Vec<Waiting<Mutation>> {
+    supersede_by(waiting, sum)
+}
+
+/// For a sink that may have taken a waiting mutation just before a crash, so no two cancel out.
+pub(super) fn supersede_unsure(
+    waiting: impl IntoIterator<Item = Waiting<Mutation>>,
+) -> Vec<Waiting<Mutation>> {
+    supersede_by(waiting, |earlier, later| {
+        Some(Sum::One(last_of(earlier, later)))
+    })
+}
+
+/// The later mutation, as a change from what the sink has most likely.
+fn last_of(earlier: &Mutation, later: &Mutation) -> Mutation {
+    let mut last = later.clone();
+    last.is_new = earlier.is_new;
+    if earlier.is_new && later.op != Op::Delete {
+        return last.into_new();
+    }
+    if later.op == Op::Create {
+        last.op = Op::Update;
+    }
+    if let Some(earlier) = earlier.under(&later.mapping) {
+        let deleted = (earlier.op == Op::Delete).then(|| earlier.row().image.into());
+        last.before = earlier.before.or(deleted).or(last.before);
+    }
+    last
+}
+
+fn supersede_by(
+    waiting: impl IntoIterator<Item = Waiting<Mutation>>,
+    sum: fn(&Mutation, &Mutation) -> Option<Sum>,
+) -> Vec<Waiting<Mutation>> {
     let mut kept = Vec::<Option<Waiting<Mutation>>>::new();
     // By key, the last place that writes it.
     let mut last = HashMap::<u64, usize>::new();

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::columns::Columns;
 use super::retries::{Checking, pause_after};
 use super::session::Session;
+use super::stepwise;
 use crate::error::Result;
 use crate::observe::Phase;
 
@@ -36,6 +37,11 @@ impl Unparking {
         }
         let began = Instant::now();
         session.observer.enter(Phase::Apply, None, None);
+        if session.sink.outlet().is_some() {
+            let least_pause = stepwise::send_parked(session)?;
+            self.due_at = Instant::now() + pause_after(began.elapsed()).max(least_pause);
+            return Ok(());
+        }
         let (mut batcher, counts) = session.batcher(&session.position.parked.clone())?;
         if session.position.lsn == session.feed.checkpoint.head.lsn {
             for place in session.feed.followed(&session.position)? {

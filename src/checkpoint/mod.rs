@@ -11,6 +11,7 @@
 pub(crate) mod fold;
 mod head;
 mod item;
+pub(crate) mod links;
 pub(crate) mod load;
 pub(crate) mod outbox;
 pub(crate) mod recent;

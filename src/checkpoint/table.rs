@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::links::TableLinks;
 use super::load::Load;
 use super::recent::RecentRows;
 use super::side::SideTable;
@@ -68,6 +69,8 @@ pub(crate) struct TableState {
     /// The labels of the other tables that it refers to, for subscribers that choose among them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) headers: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) links: TableLinks,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) peer: Option<PeerTable>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::Common;
 use super::report::counted;
-use super::target::TargetOptions;
+use super::sinks::http::NameOption;
+use super::target::{Destination, TargetOptions};
 use crate::apply::{self, ParkedRow};
 use crate::error::Result;
 use crate::target::Settings;
@@ -13,7 +14,8 @@ use crate::target::Settings;
 const EXAMPLES: &str = "\
 Examples:
   strandline parked --target postgres://reader@replica/shop
-  strandline parked --target postgres://reader@archive/shop --history --json";
+  strandline parked --target postgres://reader@archive/shop --history --json
+  strandline parked --target https://api.example.com/v1";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -23,6 +25,8 @@ pub(super) struct Options {
     /// List the rows of `apply --history`
     #[arg(long)]
     history: bool,
+    #[command(flatten)]
+    name: NameOption,
 }
 
 #[derive(Serialize)]
@@ -63,13 +67,18 @@ impl<'a> Listed<'a> {
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = common.load_for_subscriber()?;
-    let settings = Settings {
-        connector: config.name.clone(),
-        history: options.history,
-        ..Settings::default()
+    let rows = if options.target.destination() == Destination::Http {
+        let url = &options.target.target;
+        apply::http::parked_rows(&options.name.destination(&config, url, common.timeout)?)?
+    } else {
+        let settings = Settings {
+            connector: config.name.clone(),
+            history: options.history,
+            ..Settings::default()
+        };
+        let open = options.target.opener(settings, common.timeout)?;
+        apply::parked_rows(open()?.as_mut(), &config.name)?
     };
-    let open = options.target.opener(settings, common.timeout)?;
-    let rows = apply::parked_rows(open()?.as_mut(), &config.name)?;
     let listed = Vec::from_iter(rows.iter().map(Listed::of));
     let text = String::from_iter(listed.iter().map(Listed::text));
     let total = counted(rows.len() as u64, "parked row");

@@ -18,7 +18,7 @@ pub(super) struct TargetOptions {
     )]
     pub(super) target: String,
     #[command(flatten)]
-    password: TargetPassword,
+    pub(super) password: TargetPassword,
 }
 
 #[derive(Clone, Copy, PartialEq)]

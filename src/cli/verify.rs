@@ -8,6 +8,8 @@ use serde_json::json;
 
 use super::choice::ChoiceOptions;
 use super::report::{counted, tally};
+use super::sinks::http::CallOptions;
+use super::target::Destination;
 use super::{Common, TargetPassword};
 use crate::config::{Config, Side, TablePattern};
 use crate::db;
@@ -21,6 +23,7 @@ Examples:
   strandline verify --table orders     only this one
   strandline verify --wait 10m         on a busy source, when a scheduler runs the cycles
   strandline verify --target postgres://reader@replica/shop    compare a replica with the topics
+  strandline verify --target https://api.example.com/v1        read each row back by its route's `get`
 
 A target remembers the choice of tables and names that `apply` last wrote it with.
 Exit status: 0 they match; 3 they differ.";
@@ -37,7 +40,7 @@ pub(super) struct Options {
     /// cycle's time and --timeout]
     #[arg(long, value_name = "DURATION", value_parser = super::duration)]
     wait: Option<Duration>,
-    /// Compare this database with the topics, instead of the topics with the source
+    /// Compare this database or HTTP API with the topics, instead of the topics with the source
     #[arg(long, value_name = "URL")]
     target: Option<String>,
     #[command(flatten)]
@@ -45,6 +48,8 @@ pub(super) struct Options {
     /// The target is a history: compare the current versions in <table>_history
     #[arg(long, requires = "target")]
     history: bool,
+    #[command(flatten)]
+    calls: CallOptions,
 }
 
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
@@ -90,6 +95,14 @@ impl Options {
         let tables = config.patterns(&self.choice.table);
         let options = self.for_tables(&tables);
         let timeout = common.timeout;
+        if Destination::of(url) == Destination::Http {
+            let destination = self.calls.destination(&config, url, timeout)?;
+            let destination = destination.signed_in(self.password.source())?;
+            let choice = self.choice.choice()?;
+            return common.watch(|observer| {
+                verify::application::run(destination, &choice, observer, &options)
+            });
+        }
         common.watch(|observer| {
             let settings = Settings {
                 connector: config.name.clone(),

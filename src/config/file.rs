@@ -12,7 +12,9 @@ use serde_json::{Map, Value};
 use super::error::{Problem, refuse_if};
 use super::load::Loader;
 use super::registry::RegistrySection;
+use super::route::{self, RouteSection};
 use super::table_section::TableSection;
+use super::target::TargetSection;
 use super::values::{
     Brokers, KafkaName, Listen, Namespace, NonEmpty, Parsed, Period, Retention, Sql,
 };
@@ -71,6 +73,10 @@ pub(super) struct ConfigFile {
     table: Option<Vec<TableSection>>,
     /// Topics that carry several related tables in order.
     stream: Option<Vec<StreamSection>>,
+    /// How `apply` signs in to an HTTP target, and signs what it sends.
+    target: Option<TargetSection>,
+    /// The requests with which `apply` writes tables to an HTTP target. Without any, it is a webhook.
+    route: Option<Vec<RouteSection>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -165,6 +171,9 @@ impl ConfigFile {
         if form.format == Format::Json {
             registry = None;
         }
+        let target = self.target.map(|it| it.into_config(directory));
+        let routes = each("route", self.route, RouteSection::into_config)?;
+        route::check_apart(&routes)?;
         let Parsed(KafkaName(name)) = self.name;
         Ok(Config {
             name,
@@ -191,6 +200,8 @@ impl ConfigFile {
             }),
             tables: each("table", self.table, TableSection::into_config)?,
             streams: each("stream", self.stream, StreamSection::into_config)?,
+            target: Ok(within("target", target.transpose())?.unwrap_or_default()),
+            routes,
         })
     }
 }

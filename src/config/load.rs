@@ -73,9 +73,23 @@ impl<'a> Loader<'a> {
     pub(super) fn parse(&self, text: &str, purpose: ReadFor) -> Result<Config> {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let root = DeTable::parse(&text).map_err(|cause| self.syntax_error(&text, &cause))?;
-        let root = DeValue::Table(root.into_inner());
+        let mut root = root.into_inner();
+        let unset = self.take_unusable_target(&mut root, &text);
+        let root = DeValue::Table(root);
         let config = self.interpret(&root, purpose);
-        config.map_err(|problem| self.locate(&problem, &text, &root))
+        let mut config = config.map_err(|problem| self.locate(&problem, &text, &root))?;
+        if let Some(error) = unset {
+            config.target = Err(error.message);
+        }
+        Ok(config)
+    }
+
+    /// Only the process that calls the target has the variables of `[target]`.
+    fn take_unusable_target(&self, root: &mut DeTable, text: &str) -> Option<Error> {
+        let problem = self.convert(root.get("target")?.get_ref()).err()?;
+        let whole = DeValue::Table(root.clone());
+        root.remove("target");
+        Some(self.locate(&problem.under("target"), text, &whole))
     }
 
     fn interpret(&self, root: &DeValue, purpose: ReadFor) -> Result<Config, Problem> {

@@ -19,10 +19,12 @@ mod names;
 mod peer_names;
 mod properties;
 mod registry;
+mod route;
 mod rules;
 mod sync;
 mod table;
 mod table_section;
+mod target;
 #[cfg(test)]
 mod tests;
 mod url;
@@ -45,11 +47,13 @@ use load::{Loader, ReadFor};
 pub(crate) use names::{ColumnName, TableName, TablePattern, ident};
 use peer_names::PeerNames;
 use properties::PropertyCheck;
+pub(crate) use route::{Endpoint, Piece, RouteConfig, Upsert};
 use rules::SectionRules;
 pub(crate) use sync::{ConflictRule, Direction, PeerConfig, Side};
 pub(crate) use table::{
     Deletes, KeySpec, MaxDeletes, Method, ReferenceConfig, StampUnit, Sweep, TableConfig,
 };
+pub(crate) use target::{ClientCredentials, TargetConfig, TokenSource};
 pub(crate) use url::{RedactedUrl, redact_registry_url};
 pub(crate) use values::Secret;
 
@@ -86,6 +90,9 @@ pub(crate) struct Config {
     pub(crate) http: Option<HttpConfig>,
     pub(crate) tables: Vec<TableConfig>,
     pub(crate) streams: Vec<StreamConfig>,
+    /// `Err` names a variable that is not set, which only a command that calls the target minds.
+    pub(crate) target: Result<TargetConfig, String>,
+    pub(crate) routes: Vec<RouteConfig>,
 }
 
 /// What records look like in Kafka. The checkpoint holds it, so its fields are a format.

@@ -105,7 +105,7 @@ fn credential(key: &str, written: Option<String>, in_url: &str) -> Result<Option
     Ok(written.or(in_url))
 }
 
-fn headers(written: Map<String, Value>) -> Result<BTreeMap<String, Secret>, Problem> {
+pub(super) fn headers(written: Map<String, Value>) -> Result<BTreeMap<String, Secret>, Problem> {
     let mut headers = BTreeMap::new();
     for (name, value) in written {
         let cause = "is not the name of an HTTP header; use letters, digits and `-`";

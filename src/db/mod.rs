@@ -8,7 +8,6 @@ mod calendar;
 mod catalogs;
 mod kept;
 mod mysql;
-mod password;
 mod patience;
 mod postgres;
 mod rowwise;

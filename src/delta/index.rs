@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 const MAX_IN_MEMORY: u64 = 400_000;
 const SLOT_BYTES: u64 = 24;
 
-pub(super) enum HashIndex {
+pub(crate) enum HashIndex {
     Memory(HashMap<u128, u64>),
     /// Open addressing in a sparse file, never more than half full. A slot holds a hash and its
     /// number plus one.
@@ -22,7 +22,7 @@ pub(super) enum HashIndex {
 
 impl HashIndex {
     /// An index for at most `capacity` entries.
-    pub(super) fn new(spill: &Path, capacity: u64) -> Result<Self> {
+    pub(crate) fn new(spill: &Path, capacity: u64) -> Result<Self> {
         if capacity <= MAX_IN_MEMORY {
             return Ok(Self::Memory(HashMap::new()));
         }
@@ -36,11 +36,11 @@ impl HashIndex {
     }
 
     /// The hash under which to keep something about a place in a spool.
-    pub(super) fn key_of(place: u64) -> u128 {
+    pub(crate) fn key_of(place: u64) -> u128 {
         xxhash_rust::xxh3::xxh3_128(&place.to_le_bytes())
     }
 
-    pub(super) fn insert(&mut self, hash: u128, number: u64) -> Result<()> {
+    pub(crate) fn insert(&mut self, hash: u128, number: u64) -> Result<()> {
         match self {
             Self::Memory(map) => drop(map.insert(hash, number)),
             Self::Disk { file, slots } => {
@@ -52,14 +52,14 @@ impl HashIndex {
         Ok(())
     }
 
-    pub(super) fn get(&self, hash: u128) -> Result<Option<u64>> {
+    pub(crate) fn get(&self, hash: u128) -> Result<Option<u64>> {
         match self {
             Self::Memory(map) => Ok(map.get(&hash).copied()),
             Self::Disk { file, slots } => Ok(probe(file, *slots, hash)?.1),
         }
     }
 
-    pub(super) fn contains(&self, hash: u128) -> Result<bool> {
+    pub(crate) fn contains(&self, hash: u128) -> Result<bool> {
         Ok(self.get(hash)?.is_some())
     }
 }

@@ -10,7 +10,7 @@ mod dependency;
 pub(crate) mod diff;
 pub(crate) mod digest;
 mod earlier;
-mod index;
+pub(crate) mod index;
 pub(crate) mod initial_rows;
 mod key_change;
 pub(crate) mod matching;

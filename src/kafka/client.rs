@@ -44,6 +44,7 @@ type Properties<'a> = [(&'a str, &'a str)];
 pub(crate) struct KafkaSettings {
     config: Arc<Config>,
     pub(super) names: Names,
+    pub(super) transactional_id: String,
     /// How long a broker may be silent.
     pub(crate) timeout: Duration,
 }
@@ -53,8 +54,15 @@ impl KafkaSettings {
         Self {
             config: config.clone(),
             names: Names::of(&config.name),
+            transactional_id: Names::of(&config.name).identity,
             timeout,
         }
+    }
+
+    /// A subscriber's transactions fence only others of its name, and never the connector's.
+    pub(crate) fn for_subscriber(mut self, name: &str) -> Self {
+        self.transactional_id = format!("{}.{name}", self.names.identity);
+        self
     }
 
     pub(crate) fn config(&self) -> &Config {

@@ -107,7 +107,7 @@ impl TransactionalProducer {
         if !properties.contains_key("compression.codec") {
             defaults.push(("compression.type", "lz4"));
         }
-        let fixed = [("transactional.id", settings.names.identity.as_str())];
+        let fixed = [("transactional.id", settings.transactional_id.as_str())];
         Ok(Self {
             client: settings.create(&defaults, &fixed)?,
             batch: RecordBatch::default(),

@@ -36,6 +36,11 @@ impl Names {
         }
     }
 
+    /// The topic that has a subscriber's position. The name has no dot, so no table has this topic.
+    pub(crate) fn of_subscriber(connector: &str, name: &str) -> String {
+        format!("{connector}.subscriber-{name}")
+    }
+
     /// (subject, schema) of every record in these topics that has a schema.
     pub(crate) fn own_schemas(&self, config: &Config) -> Vec<(String, String)> {
         let key_subject = format!("{}-key", self.transaction);

@@ -220,6 +220,11 @@ impl Observer {
         self.lock().failure = None;
     }
 
+    /// A subscriber's target answers again, though nothing has been committed yet.
+    pub(crate) fn recovered(&self) {
+        self.lock().failure = None;
+    }
+
     /// So many rows are parked in a subscriber's target.
     pub(crate) fn parked(&self, rows: u64) {
         self.counters.parked_rows.set(rows as i64);

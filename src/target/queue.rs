@@ -61,6 +61,10 @@ pub(crate) trait Writer<T> {
     }
 }
 
+/// Writes items, none before one that it depends on has been taken. Gives a reason for each that
+/// is not written.
+pub(crate) type WriteApart<'a, T> = &'a mut dyn FnMut(&[&T]) -> Result<Vec<Option<Reason>>>;
+
 pub(crate) enum Answer {
     Done,
     Refused(Refusal),
@@ -188,6 +192,56 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
             }
         }
         Ok(Taken::All)
+    }
+
+    /// [`Self::send`] for a writer that answers for each item, so that nothing is halved. `write`
+    /// gives the reason for each item that must wait. The owner must see to it that there is room.
+    pub(crate) fn send_apart(&mut self, batch: Vec<T>, write: WriteApart<T>) -> Result<()> {
+        let places = self.free_places(batch.iter());
+        let reasons = write(&Vec::from_iter(places.iter().map(|&place| &batch[place])))?;
+        let mut answers = places.into_iter().zip(reasons).peekable();
+        for (place, item) in batch.into_iter().enumerate() {
+            let answer = answers.next_if(|(free, _)| *free == place);
+            if let Some(reason) = answer.map_or(Some(Reason::Blocked), |(_, reason)| reason) {
+                self.hold(Waiting { item, reason });
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the chosen items to such a writer, without those that depend on an item that is left
+    /// out.
+    pub(crate) fn retry_apart(
+        &mut self,
+        is_chosen: impl FnMut(&Waiting<T>) -> bool,
+        write: WriteApart<T>,
+    ) -> Result<()> {
+        let places = self.chosen_places(is_chosen);
+        let items = places.iter().map(|&place| &self.waiting[place].item);
+        let reasons = write(&Vec::from_iter(items))?;
+        let mut written = Vec::new();
+        for (place, reason) in places.into_iter().zip(reasons) {
+            match reason {
+                Some(reason) => self.waiting[place].reason = reason,
+                None => written.push(place),
+            }
+        }
+        self.release(&written);
+        Ok(())
+    }
+
+    /// The places of the chosen items that depend on none that is left out.
+    fn chosen_places(&self, mut is_chosen: impl FnMut(&Waiting<T>) -> bool) -> Vec<usize> {
+        let mut left_out = self.no_blockers.clone();
+        let mut places = Vec::new();
+        for (place, waiting) in self.waiting.iter().enumerate() {
+            if is_chosen(waiting) && !left_out.blocks(&waiting.item) {
+                places.push(place);
+            } else {
+                left_out.add(&waiting.item);
+            }
+        }
+        places
     }
 
     /// The places of the items that depend on none that waits, or that must now wait.

@@ -9,3 +9,4 @@ mod example;
 mod flink;
 mod python;
 mod recipe;
+mod webhook;

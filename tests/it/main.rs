@@ -40,6 +40,7 @@ mod give_way;
 mod good_guest;
 mod holding;
 mod hosted;
+mod http;
 mod inheritance;
 mod inspect;
 mod keys;

@@ -8,11 +8,11 @@
 mod batch;
 mod cache;
 mod oracle;
-mod rows;
-mod schema;
+pub mod rows;
+pub mod schema;
 mod tally;
-mod values;
-mod writes;
+pub mod values;
+pub mod writes;
 
 use std::ops::Range;
 use std::sync::Mutex;

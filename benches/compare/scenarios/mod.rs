@@ -2,6 +2,7 @@
 
 mod cycles;
 mod give_way;
+mod http;
 mod latency;
 mod loads;
 mod mysql;
@@ -40,6 +41,10 @@ pub enum Scenario {
     Rebuild,
     /// `apply --once`, beside COPY FROM
     Apply,
+    /// `apply --once` to a webhook, beside a bare client that posts the same bodies
+    Webhook,
+    /// `apply --once` by routes to an API with 20 ms of delay, beside a bare client
+    Routes,
     /// The initial load of ten times the rows
     Tenfold,
     /// A warm standby's takeover, at a hundredth of the rows and at ten times
@@ -95,6 +100,8 @@ impl Scenario {
             Self::DebeziumAvro => loads::beside_debezium_in_avro(lab),
             Self::Rebuild => loads::rebuild(lab),
             Self::Apply => loads::apply(lab),
+            Self::Webhook => http::webhook(lab),
+            Self::Routes => http::routes(lab),
             Self::Tenfold => loads::tenfold(lab),
             Self::Takeover => resident::takeover(lab),
             Self::SkipQuiet => resident::skip_quiet(lab),

@@ -62,6 +62,11 @@ impl Backlog {
         self.events.count()
     }
 
+    /// Why the backlog ends early, if it does. [`Self::in_order`] tells that only once.
+    pub(crate) fn undecodable(&self) -> Option<Error> {
+        self.undecodable.clone()
+    }
+
     /// Whether every event that the END markers count has come.
     pub(super) fn is_whole(&self) -> bool {
         self.count() >= self.lsns.end.abs_diff(self.lsns.start)

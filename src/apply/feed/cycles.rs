@@ -26,6 +26,8 @@ pub(crate) struct EndedCycle {
     pub(crate) id: String,
     pub(crate) first_lsn: i64,
     pub(crate) last_lsn: i64,
+    /// The sink has had the events before `first_lsn`.
+    pub(crate) is_begun: bool,
     /// The id of the connector's state topic.
     connector: Rc<str>,
     /// Where the marker is.
@@ -36,9 +38,14 @@ pub(crate) struct EndedCycle {
 impl EndedCycle {
     /// Moves a position past the cycle's end.
     pub(crate) fn pass(&self, position: &mut Position) {
-        position.lsn = self.last_lsn;
-        position.connector = self.connector.to_string();
+        self.pass_up_to(position, self.last_lsn);
         position.move_past(&self.partition, self.offset);
+    }
+
+    /// For a sink that stores its position amid a cycle. It later gets the rest as a cycle.
+    pub(crate) fn pass_up_to(&self, position: &mut Position, lsn: i64) {
+        position.lsn = lsn;
+        position.connector = self.connector.to_string();
     }
 }
 
@@ -62,7 +69,8 @@ impl Feed {
             return Ok(Unapplied::Gap(cause));
         }
         let mut cycles = self.ended(position, connector, &own_topics)?;
-        if cycles.is_empty() && !looks_around {
+        // Whoever else has read the checkpoint has put off the next look around.
+        if cycles.is_empty() && !looks_around && position.lsn >= self.last_ended_lsn() {
             return Ok(Unapplied::Nothing);
         }
         let reached = |cycles: &[EndedCycle]| cycles.last().map_or(position.lsn, |it| it.last_lsn);
@@ -105,7 +113,8 @@ impl Feed {
             match ended_lsns(&marker) {
                 Some((first_lsn, last_lsn)) if last_lsn > from.lsn => cycles.push(EndedCycle {
                     id: marker["id"].as_str().unwrap_or_default().to_owned(),
-                    first_lsn,
+                    first_lsn: first_lsn.max(from.lsn + 1),
+                    is_begun: first_lsn <= from.lsn,
                     last_lsn,
                     connector: connector.clone(),
                     partition: partition.clone(),

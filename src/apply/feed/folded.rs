@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::rc::Rc;
 
 use super::Feed;
-use crate::apply::position::{ColumnsByTable, Position};
+use crate::apply::position::{ColumnsByTable, Position, offsets_at};
 use crate::apply::published::current_tables;
 use crate::config::TableName;
 use crate::delta::diff::MirrorRows;
@@ -20,6 +20,8 @@ use crate::error::{Kind, Result};
 use crate::event::key;
 use crate::event::layout::Layout;
 use crate::event::projection::Projection;
+use crate::event::wire::KeyForm;
+use crate::kafka::log::Topics;
 use crate::mirror::{Mirror, RowPrefix, Scratch};
 use crate::observe::{Observer, Phase};
 use crate::replay::damage::DamageCause;
@@ -180,15 +182,64 @@ impl Folded {
         Ok(())
     }
 
+    /// The place of each table's mapping, and what it has, in the order of [`Self::tables`].
+    pub(in crate::apply) fn digests(&self) -> Result<Vec<(usize, Digest)>> {
+        let digest = |table: &TableInTopic| {
+            let replayed = self.scratch.mirror.position(&table.topic)?;
+            Ok((
+                table.place,
+                replayed.digest(&table.mapping.source.to_string()),
+            ))
+        };
+        self.tables.iter().map(digest).collect()
+    }
+
+    /// Visits each key that has no row, and whose tombstone its topic still has, with the place of
+    /// its table in [`Self::tables`] and the tombstone's offset. A key may come more than once.
+    pub(in crate::apply) fn each_deleted(
+        &self,
+        feed: &mut Feed,
+        visit: &mut dyn FnMut(usize, i64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut by_topic = BTreeMap::<&str, Vec<_>>::new();
+        for (place, TableInTopic { topic, mapping, .. }) in self.tables.iter().enumerate() {
+            let prefix = RowPrefix::of(topic, &mapping.source.to_string());
+            let rows = self.scratch.mirror.rows(prefix, Digest::default());
+            let form = KeyForm::new(
+                feed.mappings.form.format,
+                mapping.ids.0,
+                &mapping.key_schema,
+            );
+            let of_topic = by_topic.entry(topic).or_default();
+            of_topic.extend(form.map(|form| (place, form, rows)));
+        }
+        let mut ends = self.position.ends();
+        ends.retain(|topic, _| by_topic.contains_key(topic.as_str()));
+        let spans = Vec::from_iter(ends.iter().flat_map(|(topic, info)| info.spans(topic)));
+        let [mut buffer, mut sort_key] = [Vec::new(), Vec::new()];
+        feed.reader.read(&spans, &mut |record, offset| {
+            feed.observer.count_row();
+            let (Some(kafka_key), None) = (record.key, record.value) else {
+                return Ok(());
+            };
+            for (place, form, rows) in by_topic.get(record.topic).into_iter().flatten() {
+                let layout = &self.tables[*place].mapping.key;
+                sort_key.clear();
+                if let Some(datum) = form.read(kafka_key, &mut buffer)
+                    && key::from_avro(&mut sort_key, layout, datum).is_some()
+                    && rows.get(&sort_key)?.is_none()
+                {
+                    visit(*place, offset, datum)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// By the place of each table's mapping, its rows as that many creates.
     pub(crate) fn rows(&self) -> Result<BTreeMap<usize, [u64; 3]>> {
-        let mut counts = BTreeMap::new();
-        for table in &self.tables {
-            let replayed = self.scratch.mirror.position(&table.topic)?;
-            let digest = replayed.digest(&table.mapping.source.to_string());
-            counts.insert(table.place, [digest.rows, 0, 0]);
-        }
-        Ok(counts)
+        let as_creates = |(place, digest): (usize, Digest)| (place, [digest.rows, 0, 0]);
+        Ok(self.digests()?.into_iter().map(as_creates).collect())
     }
 }
 

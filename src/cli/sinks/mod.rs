@@ -3,7 +3,7 @@
 mod changes;
 mod database;
 mod files;
-mod http;
+pub(super) mod http;
 
 use std::sync::Arc;
 use std::time::Duration;

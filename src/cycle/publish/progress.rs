@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use crate::capture;
 use crate::capture::sweep::Comparison;
+use crate::checkpoint::links::TableLinks;
 use crate::checkpoint::{Checkpoint, Marks, TrackedCheckpoint};
 use crate::config::Side;
 use crate::cycle::read::outcome::{CycleRead, LeftOut, Origin, TableRead};
@@ -103,6 +104,13 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
         }
     }
     record_headers(checkpoint, plan);
+    if side == Side::Source {
+        for (table, links) in plan.tables.iter().zip(TableLinks::of(plan)) {
+            if checkpoint.table(table).is_some() {
+                checkpoint.table_mut(table).links = links;
+            }
+        }
+    }
 }
 
 /// Whether a restart from the `last` marks would repeat a full read, or one that is not due.

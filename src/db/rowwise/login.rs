@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use crate::config::{PasswordSource, RedactedUrl, Secret};
-use crate::db::password;
+use crate::credentials::password;
 use crate::error::{Error, Kind, Result};
 
 /// What differs between the URLs of two kinds of server.

@@ -23,7 +23,7 @@ pub(crate) use exact::exact_header;
 pub(crate) use json_schema::json_schema;
 pub(crate) use json_type::JsonType;
 pub(crate) use key::{KeyForm, TABLE_FIELD};
-pub(crate) use read::{EventReader, Received, ReceivedEvent};
+pub(crate) use read::{EventReader, Received, ReceivedEvent, row_of_key};
 pub(crate) use write::{EventWriter, Outgoing};
 
 /// What JSON's names and digits add to [`super::envelope::OVERHEAD`].

@@ -206,7 +206,12 @@ impl EventReader {
 }
 
 /// Makes `out` a row with the key's values, and NULL elsewhere.
-fn row_of_key(out: &mut Vec<u8>, row: &Layout, key: &Layout, datum: &[u8]) -> Option<()> {
+pub(crate) fn row_of_key(
+    out: &mut Vec<u8>,
+    row: &Layout,
+    key: &Layout,
+    datum: &[u8],
+) -> Option<()> {
     out.clear();
     for field in &row.fields {
         if field.nullable {

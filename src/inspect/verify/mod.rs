@@ -4,6 +4,7 @@
 //! published, which no traffic can blur. A read of every row says which keys differ, and [`settle`]
 //! takes out those that are in flight.
 
+pub(crate) mod application;
 mod settle;
 mod suspects;
 pub(crate) mod target;

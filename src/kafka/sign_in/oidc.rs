@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use reqwest::{Certificate, Url};
-use serde_json::Value;
 
 use super::AccessToken;
-use crate::config::Secret;
-use crate::error::{Error, Kind, Result, root_cause};
+use crate::config::{ClientCredentials, Secret};
+use crate::credentials::oauth;
+use crate::error::{Error, Kind, Result};
 use crate::observe::now;
 use crate::pem;
 
@@ -32,15 +32,9 @@ pub(crate) const PROPERTIES: [&str; 7] = [
     CA_FILE,
 ];
 
-/// For an endpoint that does not give a token's lifetime.
-const DEFAULT_LIFETIME_SECONDS: i64 = 300;
-
 #[derive(Clone)]
 pub(crate) struct OidcClient {
-    endpoint: Url,
-    id: Secret,
-    secret: Secret,
-    scope: Option<Secret>,
+    credentials: ClientCredentials,
     /// Names and values in turn.
     extensions: Vec<String>,
     authorities: Vec<Certificate>,
@@ -63,58 +57,33 @@ impl OidcClient {
         let require =
             |name| get(name).ok_or_else(|| wrong(name, "is needed to sign in by OIDC; add it"));
         Ok(Some(Self {
-            endpoint: endpoint(require(ENDPOINT)?)?,
-            id: require(CLIENT_ID)?.clone(),
-            secret: require(CLIENT_SECRET)?.clone(),
-            scope: get(SCOPE).cloned(),
+            credentials: ClientCredentials {
+                endpoint: endpoint(require(ENDPOINT)?)?,
+                id: require(CLIENT_ID)?.clone(),
+                secret: require(CLIENT_SECRET)?.clone(),
+                scope: get(SCOPE).cloned(),
+            },
             extensions: get(EXTENSIONS).map_or(Ok(Vec::new()), extensions)?,
             authorities: get(CA_FILE).map_or(Ok(Vec::new()), authorities)?,
         }))
     }
 
     pub(super) fn ask(&self, timeout: Duration) -> Result<AccessToken> {
-        let origin = self.endpoint.origin().ascii_serialization();
-        let failure = |kind: Kind, cause: String| {
-            kind.error(format!(
-                "the token endpoint at {origin} gives no token for Kafka: {cause}"
-            ))
-        };
-        let silent = |error: reqwest::Error| {
-            let cause = root_cause(&error.without_url());
-            failure(Kind::Kafka, format!("{cause}; check {ENDPOINT}"))
-        };
-        let mut form = vec![("grant_type", "client_credentials")];
-        form.extend(self.scope.iter().map(|scope| ("scope", scope.expose())));
-
         let issued_at = now();
-        let client = reqwest::blocking::Client::builder()
-            .tls_certs_merge(self.authorities.clone())
-            .timeout(timeout);
-        let request = client.build().map_err(silent)?.post(self.endpoint.clone());
-        let request = request.basic_auth(self.id.expose(), Some(self.secret.expose()));
-        let response = request.form(&form).send().map_err(silent)?;
-        let status = response.status().as_u16();
-        let answer: Value = response.json().unwrap_or_default();
-        let (200, Some(value)) = (status, answer["access_token"].as_str()) else {
-            let kind = match status {
-                400 | 401 | 403 => Kind::Fatal,
-                _ => Kind::Kafka,
+        let asked = oauth::ask(&self.credentials, &self.authorities, timeout);
+        let token = asked.map_err(|failure| {
+            let kind = if failure.is_refusal() {
+                Kind::Fatal
+            } else {
+                Kind::Kafka
             };
-            let cause =
-                format!("HTTP {status}; check {ENDPOINT}, and the client's id, secret and scope");
-            return Err(failure(kind, cause));
-        };
-        // Some endpoints give the number as a string.
-        let expires_in = &answer["expires_in"];
-        let seconds = expires_in
-            .as_str()
-            .map_or(expires_in.as_i64(), |text| text.parse().ok());
-        let seconds = seconds.unwrap_or(DEFAULT_LIFETIME_SECONDS);
+            kind.error(failure.explain(&self.credentials, "Kafka", ENDPOINT))
+        })?;
         Ok(AccessToken {
-            value: value.to_owned().into(),
+            value: token.value,
             extensions: self.extensions.clone(),
             issued_at,
-            expires_at: issued_at + seconds.clamp(1, i32::MAX.into()) * 1_000_000,
+            expires_at: issued_at + token.lifetime.as_micros() as i64,
         })
     }
 }

@@ -8,7 +8,7 @@ use super::address::Host;
 use super::error::HostFailure;
 use super::parameters::Parameters;
 use crate::config::{PasswordSource, Secret};
-use crate::db::password;
+use crate::credentials::password;
 
 #[derive(Clone)]
 pub(super) enum Password {

@@ -1,4 +1,4 @@
-//! `password_file` and `password_command`. Each error is a cause that holds no secret.
+//! A password or a token, from a file or a command. Each error is a cause that holds no secret.
 
 use std::fs;
 use std::path::Path;
@@ -6,11 +6,20 @@ use std::process::Stdio;
 
 use crate::config::Secret;
 
-pub(super) const FILE_REMEDY: &str =
+pub(crate) const FILE_REMEDY: &str =
     "put the password alone in a UTF-8 file that this user can read";
 
-pub(super) fn read_alone(path: &Path) -> Result<String, String> {
-    let refuse = |cause: String| format!("password_file {}: {cause}", path.display());
+pub(crate) fn read_alone(path: &Path) -> Result<String, String> {
+    read_for("password_file", path)
+}
+
+pub(crate) async fn run(command: &Secret) -> Result<String, String> {
+    run_for("password_command", command).await
+}
+
+/// `key` names the setting in a message.
+pub(crate) fn read_for(key: &str, path: &Path) -> Result<String, String> {
+    let refuse = |cause: String| format!("{key} {}: {cause}", path.display());
     let text = fs::read_to_string(path).map_err(|cause| refuse(cause.to_string()))?;
     match text
         .trim_start_matches('\u{feff}')
@@ -22,8 +31,8 @@ pub(super) fn read_alone(path: &Path) -> Result<String, String> {
 }
 
 /// No message quotes the command or what it has printed, since either may hold a secret.
-pub(super) async fn run(command: &Secret) -> Result<String, String> {
-    let fail = |cause: String| format!("password_command {cause}");
+pub(crate) async fn run_for(key: &str, command: &Secret) -> Result<String, String> {
+    let fail = |cause: String| format!("{key} {cause}");
     let mut shell = tokio::process::Command::new("/bin/sh");
     shell.args(["-c", command.expose()]);
     let output = shell.stdin(Stdio::null()).kill_on_drop(true).output().await;
