@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::rc::Rc;
 
 use super::Feed;
-use crate::apply::position::{ColumnsByTable, Position};
+use crate::apply::position::{ColumnsByTable, Position, offsets_at};
 use crate::apply::published::current_tables;
 use crate::config::TableName;
 use crate::delta::diff::MirrorRows;
