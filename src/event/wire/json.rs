@@ -11,11 +11,12 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::json_text::{put_base64, put_date, put_decimal, put_text, put_time, quoted, wall_clock};
 use super::json_type::JsonType;
 use crate::event::avro::{
     NULL, PRESENT, put_bytes, put_long, take_bytes, take_long, take_presence,
 };
-use crate::event::json::{decimal_text, micros};
+use crate::event::json::micros;
 
 const MICROS_A_DAY: i64 = 86_400_000_000;
 
@@ -27,18 +28,27 @@ impl JsonType {
             Self::Integer => put_json(out, &take_long(avro)?),
             Self::Float => put_float(out, f32::from_le_bytes(take_array(avro)?)),
             Self::Double => put_float(out, f64::from_le_bytes(take_array(avro)?)),
-            Self::Text => put_json(out, str::from_utf8(take_bytes(avro)?).ok()?),
-            Self::Base64 => put_json(out, &BASE64.encode(take_bytes(avro)?)),
+            Self::Text => put_text(out, take_bytes(avro)?),
+            Self::Base64 => put_base64(out, take_bytes(avro)?),
             Self::Nested => out.write_all(take_bytes(avro)?).ok(),
             Self::Decimal { scale } => {
-                let unscaled = BigInt::from_signed_bytes_be(take_bytes(avro)?);
-                put_json(out, &decimal_text(&unscaled, *scale))
+                take_bytes(avro).map(|it| quoted(out, |out| put_decimal(out, it, *scale)))
             }
-            Self::Date => write!(out, "\"{}\"", instant(avro, MICROS_A_DAY)?.date()).ok(),
-            Self::Time { unit } => write!(out, "\"{}\"", instant(avro, *unit)?.time()).ok(),
+            Self::Date => {
+                instant(avro, MICROS_A_DAY).map(|it| quoted(out, |out| put_date(out, it.date())))
+            }
+            Self::Time { unit } => {
+                instant(avro, *unit).map(|it| quoted(out, |out| put_time(out, it.time())))
+            }
             Self::Timestamp { unit, is_utc } => {
-                let zone = if *is_utc { "Z" } else { "" };
-                write!(out, "\"{}{zone}\"", instant(avro, *unit)?).ok()
+                let instant = instant(avro, *unit)?;
+                quoted(out, |out| {
+                    put_date(out, instant.date());
+                    out.push(b'T');
+                    put_time(out, instant.time());
+                    out.extend(is_utc.then_some(b'Z'));
+                });
+                Some(())
             }
             Self::Optional(inner) if take_presence(avro)? => inner.put(out, avro),
             Self::Optional(_) => out.write_all(b"null").ok(),
@@ -193,7 +203,7 @@ fn close(out: &mut Vec<u8>, bracket: u8) -> Option<()> {
 }
 
 fn instant(avro: &mut &[u8], unit: i64) -> Option<civil::DateTime> {
-    Some(micros(take_long(avro)?.checked_mul(unit)?))
+    Some(wall_clock(take_long(avro)?.checked_mul(unit)?))
 }
 
 fn put_instant(out: &mut Vec<u8>, instant: civil::DateTime, unit: i64) -> Option<()> {

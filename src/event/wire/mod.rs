@@ -8,6 +8,7 @@ pub(crate) mod header;
 mod json;
 mod json_envelope;
 mod json_schema;
+mod json_text;
 mod json_type;
 mod key;
 mod read;
