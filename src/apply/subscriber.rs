@@ -23,6 +23,7 @@ pub(super) fn follow(session: &mut Session) -> Result<()> {
     start::take_repeated_tables(session);
     choosing::adopt(session)?;
     start::skip_the_past(session)?;
+    session.feed.look_around_next();
     let mut columns = Columns::default();
     let mut unparking = Unparking::due_now();
     let mut pruning = Pruning::default();

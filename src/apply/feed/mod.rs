@@ -90,6 +90,11 @@ impl Feed {
         self.checkpoint.check_form(self.kafka.config())
     }
 
+    /// Has the next [`Self::since`] look for what brings no END, however fresh the checkpoint is.
+    pub(super) fn look_around_next(&mut self) {
+        self.checkpoint_read_at = None;
+    }
+
     fn warn_of_missing_headers(&mut self) {
         for warning in self.mappings.choice.missing_headers(&self.checkpoint) {
             self.warn_once(warning);
