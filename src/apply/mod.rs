@@ -10,6 +10,7 @@
 //! can apply a cycle to a database twice. Checked by `tests/it/apply`.
 
 mod batcher;
+mod batches;
 mod choice;
 mod choosing;
 mod columns;
@@ -42,6 +43,7 @@ use crate::config::Config;
 use crate::error::{Kind, Result};
 use crate::observe::{Observer, Phase};
 use crate::retry::{Attempt, Backoff, retry};
+pub(crate) use batches::{ChangeTableSink, FileFormat, FileSettings, FileSink};
 pub(crate) use choice::Choice;
 pub(crate) use database::{DatabaseSink, Expected, expected, parked_rows};
 pub(crate) use feed::FoldedTable;

@@ -5,6 +5,7 @@
 //! from its stored position.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::feed::EndedCycle;
 use super::mutation::Mutation;
@@ -98,6 +99,16 @@ pub(crate) trait Sink {
     /// Drops the columns that the sink has created and that these latest mappings lack.
     fn drop_surplus(&mut self, _: Standing, _tables: &[&TableMapping]) -> Result<()> {
         Ok(())
+    }
+
+    /// May remove what it has kept for long enough. It is asked whenever it has caught up.
+    fn tidy(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// How much longer a running `apply` lets cycles gather before it brings the next.
+    fn pause(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// Is told of all the tables that it follows, when it has caught up for the first time.

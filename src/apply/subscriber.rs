@@ -43,13 +43,14 @@ pub(super) fn follow(session: &mut Session) -> Result<()> {
         if !std::mem::replace(&mut has_caught_up, true) {
             tell_caught_up(session)?;
         }
+        session.sink.tidy()?;
         session.observer.caught_up(began);
         session.observer.enter(Phase::Idle, None, None);
         session.applied.lsn = session.position.lsn;
         if session.options.once {
             return Ok(());
         }
-        stop::sleep(IDLE_PAUSE)?;
+        stop::sleep(IDLE_PAUSE.max(session.sink.pause()))?;
     }
 }
 

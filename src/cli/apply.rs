@@ -20,6 +20,8 @@ Examples:
   strandline apply --target postgres://writer@archive/shop --history   keep every version of every row
   strandline apply --target postgres://writer@bi/dwh --table 'sales.*' --schema sales=raw --soft-delete deleted_at
   strandline apply --target postgres://writer@db/shop --rename tbl_source=tbl_target --rename tbl_source.nm=name
+  strandline apply --target postgres://writer@bi/dwh --changes --keep 14d
+  strandline apply --target file:///var/lib/batches --file-format jsonl --once
   STRANDLINE_TARGET=postgres://writer@replica/shop strandline apply --once";
 
 #[derive(clap::Args)]
@@ -77,6 +79,10 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         from: options.from,
         timeout: common.timeout,
     };
+    if subscription.request.choice.soft_delete.is_some() && !options.sink.is_copy(&options.target) {
+        let cause = "--soft-delete marks rows in a copy, and this target is told of each delete";
+        return Err(Kind::Config.error(format!("{cause}; leave it out")));
+    }
     // In a connector's own file, the address under [http] is the connector's.
     let configured = if config.has_source { None } else { config.http };
     if !options.once

@@ -161,7 +161,7 @@ impl OriginalsWriter {
 
 /// `false` only for an image without originals. It costs nothing.
 #[inline]
-pub(super) fn may_have_originals(image: &[u8]) -> bool {
+pub(crate) fn may_have_originals(image: &[u8]) -> bool {
     image.last() == Some(&END)
 }
 

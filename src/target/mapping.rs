@@ -21,6 +21,8 @@ pub(crate) struct TableMapping {
     /// The target's rows are published in turn, so a value that it stores inexactly would come back
     /// as a change.
     pub(crate) is_read_back: bool,
+    /// No event will put an old row right, so its columns stay, and so do its values.
+    pub(crate) is_append_only: bool,
     pub(crate) key: Layout,
     pub(crate) row: Layout,
     pub(crate) key_schema: String,

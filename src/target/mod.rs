@@ -29,6 +29,19 @@ pub(crate) struct Settings {
     pub(crate) as_replica: bool,
 }
 
+/// Follows a connector's name in the position of its change tables. No name has a space, so that
+/// is no other subscriber's position.
+pub(crate) const CHANGES_SUFFIX: &str = " changes";
+
+impl Settings {
+    pub(crate) fn for_changes(connector: &str) -> Self {
+        Self {
+            connector: format!("{connector}{CHANGES_SUFFIX}"),
+            ..Self::default()
+        }
+    }
+}
+
 /// One event's row: its published key in Avro, and images. Only the images say exactly which row it
 /// is.
 #[derive(Debug, Clone, Copy)]
@@ -79,6 +92,24 @@ pub(crate) struct StoredPosition {
     pub(crate) position: Value,
 }
 
+/// Where a mapping's rows go.
+pub(crate) struct Placement {
+    /// As the database names it.
+    pub(crate) table: TableName,
+    /// For each field, the place of its column among all of the table's, from 0.
+    pub(crate) columns: Vec<usize>,
+}
+
+/// One connector's rows in the table of batches, which `apply --changes` writes as any other table.
+pub(crate) trait BatchLog {
+    /// The newest batch's number, and its last sequence number.
+    fn last(&self) -> Result<Option<(i64, String)>>;
+    /// Another connector that has batches in this change table.
+    fn other_writer(&self, change_table: &TableName) -> Result<Option<String>>;
+    /// Removes old batches with their rows in the change tables, but never the newest.
+    fn remove_written_before(&self, limit: Stamp) -> Result<()>;
+}
+
 pub(crate) trait Target {
     /// Opens a transaction that no other subscriber's overlaps. `published` names all of the
     /// connector's tables.
@@ -106,6 +137,17 @@ pub(crate) trait Target {
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
     /// Moves the sequences that fill the table's columns past their values, and never back.
     fn move_sequences(&mut self, mapping: &TableMapping) -> Result<()>;
+
+    /// Makes the table ready to be written, as a write does.
+    fn placement(&mut self, mapping: &TableMapping) -> Result<Placement>;
+    /// The name for the table of batches.
+    fn batches_table(&self) -> TableName;
+    /// Creates that table by its mapping, if it is missing.
+    fn batch_log(
+        &mut self,
+        table: &TableMapping,
+        connector: &str,
+    ) -> Result<Box<dyn BatchLog + '_>>;
 
     /// Opens a transaction that only reads, and sees one snapshot.
     fn begin_reading(&mut self, published: &BTreeSet<TableName>) -> Result<Option<StoredPosition>>;

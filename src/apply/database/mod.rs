@@ -20,9 +20,9 @@ use crate::target::{Batch, Contents, Settings, StoredPosition, TableMapping, Tar
 pub(crate) use expected::{Expected, expected};
 
 /// Each table takes a few locks, and a database has only so many.
-const TABLES_A_TRANSACTION: usize = 20;
+pub(super) const TABLES_A_TRANSACTION: usize = 20;
 /// Each value that goes as a parameter costs memory, so a statement takes only part of a batch.
-const VALUES_A_STATEMENT: usize = 200_000;
+pub(super) const VALUES_A_STATEMENT: usize = 200_000;
 /// Each column of each batch is a parameter, and databases limit those.
 const MAX_PARAMETERS: usize = 20_000;
 

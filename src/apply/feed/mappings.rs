@@ -200,6 +200,7 @@ impl Mappings {
             soft_delete: self.choice.soft_delete.clone(),
             restamped: Vec::new(),
             is_read_back: false,
+            is_append_only: false,
             key: self.choice.renamed(&source, &key),
             row: self.choice.renamed(&source, &row),
             key_schema,

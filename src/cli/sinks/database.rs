@@ -19,6 +19,15 @@ pub(super) struct DatabaseOptions {
 }
 
 impl DatabaseOptions {
+    /// One of these options, if any was given.
+    pub(super) fn given(&self) -> Option<&'static str> {
+        let history = self.history.then_some("--history");
+        let as_replica = self.as_replica.then_some("--as-replica");
+        history
+            .or(as_replica)
+            .or(self.sync_sequences.then_some("--sync-sequences"))
+    }
+
     pub(super) fn opener(&self, around: &Surroundings) -> Result<OpenSink> {
         let settings = Settings {
             connector: around.config.name.clone(),

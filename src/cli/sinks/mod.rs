@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::target::{Destination, TargetOptions};
 use crate::apply::OpenSink;
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::observe::Observer;
 
 /// What every sink may need.
@@ -42,11 +42,36 @@ impl SinkOptions {
     }
 
     pub(super) fn opener(&self, around: &Surroundings) -> Result<OpenSink> {
+        self.check_each_applies(around.target.destination())?;
         match around.target.destination() {
             Destination::Http => self.http.opener(around),
-            Destination::Directory => self.files.opener(around),
+            Destination::Directory => self.files.opener(around, self.changes.keep),
             Destination::Database if self.changes.changes => self.changes.opener(around),
             Destination::Database => self.database.opener(around),
         }
+    }
+
+    /// Refuses an option of another kind of destination, which would do nothing.
+    fn check_each_applies(&self, destination: Destination) -> Result<()> {
+        let is_database = destination == Destination::Database;
+        let is_directory = destination == Destination::Directory;
+        let changes = self.changes.changes;
+        let (database, files) = ("a database as --target", "--target file:///DIR");
+        let rules = [
+            (self.database.given(), is_database, database),
+            (changes.then_some("--changes"), is_database, database),
+            (self.files.given(), is_directory, files),
+            (
+                self.changes.keep.map(|_| "--keep"),
+                is_directory || changes,
+                "--changes or --target file:///DIR",
+            ),
+        ];
+        for (option, applies, need) in rules {
+            if let Some(option) = option.filter(|_| !applies) {
+                return Err(Kind::Config.error(format!("{option} needs {need}; leave it out")));
+            }
+        }
+        Ok(())
     }
 }

@@ -9,6 +9,7 @@
 //! Invariant: rows and position commit together, and only if the stored position is still the one
 //! that the transaction began with. In a cluster, the writers' lock may hold on one node only.
 
+mod batch_log;
 mod names;
 mod partner;
 mod proof;
@@ -28,9 +29,10 @@ use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::source::Stamp;
 use crate::target::{
-    Batch, Contents, EventRow, RefusalKind, RowDigest, Settings, StoredPosition, TableMapping,
-    Target, Verdict, WriteError, verdict,
+    Batch, BatchLog, CHANGES_SUFFIX, Contents, EventRow, Placement, RefusalKind, RowDigest,
+    Settings, StoredPosition, TableMapping, Target, Verdict, WriteError, verdict,
 };
+use batch_log::SqlBatchLog;
 pub(super) use {names::*, partner::*, proof::*, schema::*, server::*, table::*, type_name::*};
 
 /// All subscribers of a database share this lock, which also keeps them from creating a table
@@ -148,8 +150,10 @@ impl<D: Executor> SqlTarget<D> {
     ) -> Result<(TargetTable<D::Type>, Vec<String>)> {
         let mut table = TargetTable::new(self.define(mapping, true)?, mapping, self.history)?;
         let (positions, ours) = (D::POSITIONS.name, &self.connector);
-        let others =
-            format!("SELECT 1 FROM {positions} WHERE connector <> {ours} AND history = '0'");
+        let others = format!(
+            "SELECT 1 FROM {positions} WHERE connector <> {ours} AND history = '0'
+             AND connector NOT LIKE '%{CHANGES_SUFFIX}'"
+        );
         let is_shared = || self.server.holds(&format!("EXISTS ({others})"));
         let surplus = take_surplus(&self.server.schema(), &mut table, is_shared)?;
         Ok((table, surplus))
@@ -284,6 +288,31 @@ impl<D: Executor> Target for SqlTarget<D> {
         let mut wanted = self.wanted(mapping)?;
         wanted.find(&self.server.schema(), &self.published)?;
         self.server.move_sequences(&wanted)
+    }
+
+    fn placement(&mut self, mapping: &TableMapping) -> Result<Placement> {
+        let table = self.table(mapping)?;
+        let columns = table.columns_of(&Vec::from_iter(0..mapping.row.fields.len()))?;
+        Ok(Placement {
+            table: table.name.clone(),
+            columns: columns.iter().map(|column| column.place).collect(),
+        })
+    }
+
+    fn batches_table(&self) -> TableName {
+        self.server.batches_table()
+    }
+
+    fn batch_log(
+        &mut self,
+        table: &TableMapping,
+        connector: &str,
+    ) -> Result<Box<dyn BatchLog + '_>> {
+        Ok(Box::new(SqlBatchLog {
+            table: self.table(table)?.sql.clone(),
+            connector: D::literal(connector),
+            server: &self.server,
+        }))
     }
 
     fn begin_reading(&mut self, published: &TableNames) -> Result<Option<StoredPosition>> {

@@ -91,6 +91,11 @@ pub(crate) struct WantedTable<'a> {
 }
 
 impl WantedTable<'_> {
+    /// Whether the table has old rows that no event will write again.
+    pub(crate) fn keeps_past(&self) -> bool {
+        self.history || self.mapping.is_append_only
+    }
+
     /// Gives the table that takes the rows, if there is one, and takes its name.
     pub(super) fn find<S: TargetSchema>(
         &mut self,
@@ -261,7 +266,7 @@ pub(super) fn take_surplus<S: TargetSchema>(
     is_shared: impl FnOnce() -> Result<bool>,
 ) -> Result<Vec<String>> {
     // A history keeps its past. A required column is of an old key that could not be changed.
-    let may_drop = S::DROPS_COLUMNS && !table.history;
+    let may_drop = S::DROPS_COLUMNS && !table.keeps_past();
     let goes = |it: &StoredColumn<S::Type>| may_drop && it.is_ours() && !it.is_required;
     if !table.unfilled.iter().any(goes) || is_shared()? {
         return Ok(Vec::new());

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::{TargetSchema, TargetTable, TargetType, WantedTable};
+use crate::config::TableName;
 use crate::error::Result;
 use crate::source::Stamp;
 use crate::target::{Batch, Contents, EventRow, RowDigest, Settings, WriteResult};
@@ -37,7 +38,11 @@ pub(crate) trait TargetServer: Sized {
     fn literal(text: &str) -> String;
     fn run(&self, statement: &str) -> WriteResult;
     fn holds(&self, condition: &str) -> Result<bool>;
+    /// The rows of a query that gives a `bigint` and a text.
+    fn numbered_texts(&self, query: &str) -> Result<Vec<(i64, String)>>;
 
+    /// Where the table of batches is. Its name is a format.
+    fn batches_table(&self) -> TableName;
     fn has_own_table(&self, table: &OwnTable) -> Result<bool>;
     /// Leaves the transaction open. Another connector may be creating the same table.
     fn create_own_table(&self, table: &OwnTable) -> Result<()>;

@@ -101,6 +101,8 @@ pub(crate) struct TargetColumn<T> {
     pub(crate) filling: Filling,
     /// The place of the column's field in the row.
     pub(crate) field: usize,
+    /// The column's place among all of the table's.
+    pub(super) place: usize,
     pub(crate) format: TextFormat,
     pub(crate) is_key: bool,
     /// The column tells rows apart: it is in the key, or there is no key.
@@ -163,14 +165,16 @@ impl<T: TargetType> TargetTable<T> {
         let places = match_columns(Some(&stored), mapping, history)?;
         let mut columns = Vec::new();
         for (place, field) in mapping.row.fields.iter().enumerate() {
-            let Some(column) = places[place].map(|it| &stored.columns[it]) else {
+            let Some(stored_place) = places[place] else {
                 continue;
             };
+            let column = &stored.columns[stored_place];
             columns.push(TargetColumn {
                 name: column.name.clone(),
                 sql_type: column.sql_type.clone(),
                 filling: column.filling,
                 field: place,
+                place: stored_place,
                 format: TextFormat::of(field),
                 is_key: !field.nullable,
                 identifies: !field.nullable || (is_keyless && column.filling != Filling::Generated),
@@ -245,10 +249,15 @@ impl<T: TargetType> TargetTable<T> {
         self.unfilled.is_empty() && !self.history
     }
 
+    /// Whether the table has old rows that no event will write again.
+    pub(super) fn keeps_past(&self) -> bool {
+        self.history || self.mapping.is_append_only
+    }
+
     /// Says which columns nothing fills, if there are any. Those of a history's past go unsaid.
     pub(super) fn unfilled_note(&self) -> Option<String> {
         let is_news = |column: &&StoredColumn<T>| {
-            let is_past = self.history && column.is_ours();
+            let is_past = self.keeps_past() && column.is_ours();
             column.filling == Filling::Written && column.name != ROW_NUMBER && !is_past
         };
         let names = self.unfilled.iter().filter(is_news);

@@ -62,7 +62,7 @@ impl JsonMember {
 
 impl JsonType {
     /// Members are named as the columns are.
-    pub(super) fn of_layout(layout: &Layout) -> Self {
+    pub(crate) fn of_layout(layout: &Layout) -> Self {
         let members = layout.fields.iter().map(|field| {
             let mut value = Self::of(&field.avro);
             if field.nullable {

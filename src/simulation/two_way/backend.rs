@@ -296,7 +296,13 @@ impl Target for Writer {
         Ok(Ok(()))
     }
 
+    fn batches_table(&self) -> TableName {
+        unreachable!("two-way sync writes no batches")
+    }
+
     unasked! {
+        placement(&TableMapping) -> target::Placement;
+        batch_log(&TableMapping, &str) -> Box<dyn target::BatchLog + '_>;
         begin(&BTreeSet<TableName>) -> Option<StoredPosition>;
         provide(&TableMapping, bool) -> bool;
         drop_surplus(&TableMapping) -> ();

@@ -197,6 +197,7 @@ fn mapping((table, number): (&Table, u32)) -> TableMapping {
         soft_delete: None,
         restamped: table.row.ignored.clone(),
         is_read_back: true,
+        is_append_only: false,
         key: table.own_layout(&table.output.key),
         row: table.own_layout(&table.output.value),
         key_schema: table.output.key.text.clone(),

@@ -145,6 +145,14 @@ impl TargetServer for MySqlWriter {
         Ok(self.session.row::<u8>(&format!("SELECT {condition}"))? == 1)
     }
 
+    fn numbered_texts(&self, query: &str) -> Result<Vec<(i64, String)>> {
+        Ok(self.session.rows(query)?)
+    }
+
+    fn batches_table(&self) -> TableName {
+        TableName::new(&self.session.address.login.database, "strandline_batches")
+    }
+
     fn has_own_table(&self, table: &OwnTable) -> Result<bool> {
         let database = &self.session.address.login.database;
         Ok(schema::engine(&self.session, database, table.name)?.is_some())

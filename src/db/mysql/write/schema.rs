@@ -173,7 +173,7 @@ impl TargetSchema for MySqlSchema<'_> {
             let modify = |to: &str| alter(format!("MODIFY {}", self.column_as(new, to)));
             // A replica's rounded rows have events of their own. A history's old versions do not.
             let new_type = MyType::parse(&new.declared, None);
-            let may_convert = !wanted.history || widens(&column.sql_type, &new_type);
+            let may_convert = !wanted.keeps_past() || widens(&column.sql_type, &new_type);
             match may_convert.then(|| modify(&new.declared)) {
                 Some(Ok(())) => {}
                 Some(Err(it)) if it.error.kind.is_transient() => return Err(it.error),

@@ -33,6 +33,7 @@ use postgres_protocol::escape::escape_literal as literal;
 use super::connect::Address;
 use super::lookout::PostgresLookout;
 use super::session::{Session, limit_silence};
+use crate::config::TableName;
 use crate::db::watch::{Watch, Watched};
 use crate::db::write::{
     Executor, OwnTable, Purpose, SUBSCRIBERS_LOCK, SqlTarget, TableLoad, TargetSchema,
@@ -115,6 +116,16 @@ impl TargetServer for PostgresWriter {
 
     fn holds(&self, condition: &str) -> Result<bool> {
         self.session.holds(condition, &[])
+    }
+
+    fn numbered_texts(&self, query: &str) -> Result<Vec<(i64, String)>> {
+        let rows = "coalesce(json_agg(json_build_array(a, b)), '[]')::text";
+        self.session
+            .json(&format!("SELECT {rows} FROM ({query}) q (a, b)"), &[])
+    }
+
+    fn batches_table(&self) -> TableName {
+        TableName::new("strandline", "batches")
     }
 
     fn has_own_table(&self, table: &OwnTable) -> Result<bool> {

@@ -164,15 +164,12 @@ impl TargetSchema for &WriteSession {
         self.script(&script).map(drop)
     }
 
-    fn alter(
-        &self,
-        WantedTable { name, .. }: &WantedTable,
-        alteration: &Alteration<TargetAttribute>,
-    ) -> Result<()> {
+    fn alter(&self, table: &WantedTable, alteration: &Alteration<TargetAttribute>) -> Result<()> {
+        let name = &table.name;
         let Alteration { added, retyped } = alteration;
         let mut script = String::new();
         for (column, wanted) in retyped {
-            self.retype(name, &column.sql_type, &wanted.declared)?;
+            self.retype(table, &column.sql_type, &wanted.declared)?;
             script.extend(comment(name, wanted));
         }
         if !added.is_empty() {
@@ -205,7 +202,8 @@ impl TargetSchema for &WriteSession {
 
 impl WriteSession {
     /// Old values that do not fit the new type make the column text, which holds both.
-    fn retype(&self, table: &TableName, column: &TargetAttribute, wanted: &str) -> Result<()> {
+    fn retype(&self, table: &WantedTable, column: &TargetAttribute, wanted: &str) -> Result<()> {
+        let (keeps_past, table) = (table.keeps_past(), &table.name);
         let present = &column.full_type;
         if present == wanted {
             return Ok(());
@@ -215,10 +213,7 @@ impl WriteSession {
             |to: &str| format!("ALTER TABLE {sql} ALTER {name} TYPE {to} USING {name}::{to}");
         // A replica's rows that the cast changes have events. A history's old versions have none.
         let is_changed = format!("{name}::{wanted}::{present}::text <> {name}::text");
-        let changed = format!(
-            "SELECT FROM {sql} WHERE {} AND {is_changed} LIMIT 1",
-            self.history
-        );
+        let changed = format!("SELECT FROM {sql} WHERE {keeps_past} AND {is_changed} LIMIT 1");
         self.script("SAVEPOINT retype")?;
         let has_no_rows = |sql: &str| self.rows(sql, &[]).map(|rows| rows.is_empty());
         let convert = || Ok(has_no_rows(&changed)? && has_no_rows(&alter(wanted))?);

@@ -92,6 +92,14 @@ impl TargetServer for SqlServerWriter {
         Ok(self.session.holds(condition)?)
     }
 
+    fn numbered_texts(&self, query: &str) -> Result<Vec<(i64, String)>> {
+        Ok(self.session.rows(query)?)
+    }
+
+    fn batches_table(&self) -> TableName {
+        TableName::new("dbo", "strandline_batches")
+    }
+
     fn has_own_table(&self, table: &OwnTable) -> Result<bool> {
         self.holds(&format!("OBJECT_ID('{}') IS NOT NULL", table.name))
     }
