@@ -79,6 +79,14 @@ impl Topics {
         expect("different keys", keys.len() as u64, rows)
     }
 
+    /// Reads every change topic from its start, and only counts the records.
+    pub fn consume_all(&self) -> Result<u64> {
+        let ends = self.ends(|suffix| !BOOKKEEPING.contains(&suffix))?;
+        let mut count = 0;
+        self.read(&Offsets::new(), &ends, |_| count += 1)?;
+        Ok(count)
+    }
+
     /// A point in time for [`Self::transactions_since`].
     pub fn bookkeeping_ends(&self) -> Result<Offsets> {
         self.ends(|suffix| BOOKKEEPING.contains(&suffix))

@@ -6,6 +6,7 @@ mod rig;
 mod connect;
 mod debezium;
 mod example;
+mod files;
 mod flink;
 mod python;
 mod recipe;

@@ -22,6 +22,7 @@ mod apply;
 mod audit;
 mod bad_input;
 mod bad_rows;
+mod batches;
 mod command_line;
 mod commands;
 mod compose;

@@ -6,13 +6,13 @@
 //! `STRANDLINE_SCHEMAS=0..2000 cargo test --test it random_schemas -- --nocapture` runs it for longer.
 
 mod batch;
-mod cache;
-mod oracle;
-mod rows;
-mod schema;
+pub mod cache;
+pub mod oracle;
+pub mod rows;
+pub mod schema;
 mod tally;
-mod values;
-mod writes;
+pub mod values;
+pub mod writes;
 
 use std::ops::Range;
 use std::sync::Mutex;

@@ -36,6 +36,7 @@ mod order;
 #[path = "../it/recovery.rs"]
 mod recovery;
 
+mod batches;
 mod commands;
 mod example;
 mod methods;

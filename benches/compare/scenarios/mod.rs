@@ -1,5 +1,6 @@
 //! What is measured, and the target of each figure.
 
+mod batches;
 mod cycles;
 mod give_way;
 mod latency;
@@ -66,6 +67,10 @@ pub enum Scenario {
     Flag,
     /// The snapshot method by its xmin shortcut, with 0, 0.1%, 10% and 100% changed
     Snapshot,
+    /// `apply` to Avro files and to JSON lines, beside a bare consumer
+    Files,
+    /// `apply --changes`, beside `apply --history`
+    ChangeTables,
     /// How long an ALTER during a load or a sweep stalls a writer
     GiveWay,
     /// Header and detail in a stream
@@ -108,6 +113,8 @@ impl Scenario {
             Self::Tracker => cycles::tracker(lab),
             Self::Flag => cycles::flag(lab),
             Self::Snapshot => cycles::snapshot(lab),
+            Self::Files => batches::files(lab),
+            Self::ChangeTables => batches::change_tables(lab),
             Self::GiveWay => give_way::on_postgres(lab),
             Self::Stream => shapes::stream(lab),
             Self::Wide => shapes::wide(lab),
