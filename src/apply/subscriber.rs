@@ -25,6 +25,7 @@ pub(super) fn follow(session: &mut Session) -> Result<()> {
     choosing::adopt(session)?;
     start::skip_the_past(session)?;
     stepwise::resume_load(session)?;
+    session.feed.look_around_next();
     let mut columns = Columns::default();
     let mut unparking = Unparking::due_now();
     let mut pruning = Pruning::default();
@@ -44,13 +45,14 @@ pub(super) fn follow(session: &mut Session) -> Result<()> {
         if !std::mem::replace(&mut has_caught_up, true) {
             tell_caught_up(session)?;
         }
+        session.sink.tidy()?;
         session.observer.caught_up(began);
         session.observer.enter(Phase::Idle, None, None);
         session.applied.lsn = session.position.lsn;
         if session.options.once {
             return Ok(());
         }
-        stop::sleep(IDLE_PAUSE)?;
+        stop::sleep(IDLE_PAUSE.max(session.sink.pause()))?;
     }
 }
 

@@ -6,8 +6,8 @@
 //! `STRANDLINE_SCHEMAS=0..2000 cargo test --test it random_schemas -- --nocapture` runs it for longer.
 
 mod batch;
-mod cache;
-mod oracle;
+pub mod cache;
+pub mod oracle;
 pub mod rows;
 pub mod schema;
 mod tally;
