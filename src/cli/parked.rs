@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Common;
 use super::report::counted;
-use super::sinks::http::NameOption;
+use super::sinks::http::{NEED, NameOption, refuse};
 use super::target::{Destination, TargetOptions};
 use crate::apply::{self, ParkedRow};
 use crate::error::Result;
@@ -68,9 +68,14 @@ impl<'a> Listed<'a> {
 pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let config = common.load_for_subscriber()?;
     let rows = if options.target.destination() == Destination::Http {
+        refuse(
+            options.history.then_some("--history"),
+            "a database as --target",
+        )?;
         let url = &options.target.target;
         apply::http::parked_rows(&options.name.destination(&config, url, common.timeout)?)?
     } else {
+        refuse(options.name.given(), NEED)?;
         let settings = Settings {
             connector: config.name.clone(),
             history: options.history,

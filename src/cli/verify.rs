@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::choice::ChoiceOptions;
 use super::report::{counted, tally};
-use super::sinks::http::CallOptions;
+use super::sinks::http::{CallOptions, NEED, refuse};
 use super::target::Destination;
 use super::{Common, TargetPassword};
 use crate::config::{Config, Side, TablePattern};
@@ -96,6 +96,10 @@ impl Options {
         let options = self.for_tables(&tables);
         let timeout = common.timeout;
         if Destination::of(url) == Destination::Http {
+            refuse(
+                self.history.then_some("--history"),
+                "a database as --target",
+            )?;
             let destination = self.calls.destination(&config, url, timeout)?;
             let destination = destination.signed_in(self.password.source())?;
             let choice = self.choice.choice()?;
@@ -103,6 +107,7 @@ impl Options {
                 verify::application::run(destination, &choice, observer, &options)
             });
         }
+        refuse(self.calls.given(), NEED)?;
         common.watch(|observer| {
             let settings = Settings {
                 connector: config.name.clone(),

@@ -271,8 +271,20 @@ impl Client {
             .is_none_or(|it| Instant::now() >= it.renew_at);
         if let Some(source) = self.destination.token.as_ref().filter(|_| is_due) {
             let timeout = self.destination.pace.timeout;
-            self.token = Some(sign_in::ask(source, &self.authorities, timeout)?);
-            self.tokens += 1;
+            match (
+                sign_in::ask(source, &self.authorities, timeout),
+                &mut self.token,
+            ) {
+                // A token is renewed before it expires, and the target tells when it has.
+                (Err(error), Some(old)) if error.kind == Kind::Target => {
+                    tracing::warn!("{error} (going on with the last token)");
+                    old.renew_at = Instant::now() + WARN_EVERY;
+                }
+                (token, _) => {
+                    self.token = Some(token?);
+                    self.tokens += 1;
+                }
+            }
         }
         Ok(())
     }

@@ -265,7 +265,13 @@ impl Errand<'_> {
                 .ok_or_else(|| row.undecodable())?;
         }
         // A server may remember that it has refused a key, so a parked row's next try has another.
-        let numbers = [row.lsn, row.at, row.retries.into(), row.identity as i64];
+        let numbers = [
+            row.lsn,
+            row.at,
+            row.retries.into(),
+            row.identity as i64,
+            old.is_some().into(),
+        ];
         let id = id_of(&[
             self.epoch.as_bytes(),
             self.destination.name.as_bytes(),

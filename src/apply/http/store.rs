@@ -79,16 +79,16 @@ impl Store {
     pub(super) fn take(destination: &Destination, claim: &Rc<Claim>) -> Result<Self> {
         let Destination { config, name, .. } = destination;
         let topic = Names::of_subscriber(&config.name, name);
+        // Whoever may not go on must not disturb the subscriber that does.
+        let mut stable = TopicReader::new(&settings(destination), End::Stable)?;
+        let head = decode(&topic, &read(&mut stable, &topic)?)?.map(|(head, _)| head);
+        check_may_take(destination, claim, head.as_ref())?;
         let mut cluster = Cluster::new(&settings(destination).for_subscriber(name))?;
         let spec = TopicSpec {
             name: topic.clone(),
             ..TopicSpec::state(config)
         };
         let limit = cluster.provide(&[spec])?.pop().unwrap_or(usize::MAX);
-        // Whoever may not go on must not disturb the subscriber that does.
-        let mut stable = TopicReader::new(&settings(destination), End::Stable)?;
-        let head = decode(&topic, &read(&mut stable, &topic)?)?.map(|(head, _)| head);
-        check_may_take(destination, claim, head.as_ref())?;
         cluster.fence()?;
         let records = read(&mut cluster, &topic)?;
         let (head, position) = decode(&topic, &records)?.unzip();

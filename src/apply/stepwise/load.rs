@@ -85,6 +85,8 @@ fn send(session: &mut Session, folded: &Folded, cycles: u64) -> Result<()> {
     }
     session.position.sending = Some(sending.clone());
     courier.end_step(session, 0)?;
+    // After an outage, this load goes on, and no new one begins.
+    session.options.reload = false;
 
     let observer = session.observer;
     let rows = digests.iter().map(|(_, digest)| digest.rows).sum();

@@ -7,8 +7,9 @@ use super::Surroundings;
 use crate::apply::OpenSink;
 use crate::apply::http::{self, Destination, Pace};
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 
+pub(in crate::cli) const NEED: &str = "an http or https URL as --target";
 const DEFAULT_CONCURRENCY: u16 = 8;
 const DEFAULT_BATCH: u32 = 1000;
 
@@ -52,6 +53,10 @@ fn default_pace(timeout: Duration) -> Pace {
 }
 
 impl NameOption {
+    pub(in crate::cli) fn given(&self) -> Option<&'static str> {
+        self.name.as_ref().map(|_| "--name")
+    }
+
     pub(in crate::cli) fn destination(
         &self,
         config: &Arc<Config>,
@@ -63,6 +68,15 @@ impl NameOption {
 }
 
 impl CallOptions {
+    /// One of these options, if any was given.
+    pub(in crate::cli) fn given(&self) -> Option<&'static str> {
+        let concurrency = self.concurrency.map(|_| "--concurrency");
+        self.name
+            .given()
+            .or(concurrency)
+            .or(self.rate.map(|_| "--rate"))
+    }
+
     pub(in crate::cli) fn destination(
         &self,
         config: &Arc<Config>,
@@ -82,7 +96,20 @@ impl CallOptions {
 }
 
 impl HttpOptions {
+    pub(super) fn given(&self) -> Option<&'static str> {
+        self.calls
+            .given()
+            .or(self.batch_events.map(|_| "--batch-events"))
+    }
+
     pub(super) fn opener(&self, around: &Surroundings) -> Result<OpenSink> {
+        if around.config.routes.is_empty() {
+            let need = "a [[route]], since a webhook has one request open at a time";
+            refuse(self.calls.concurrency.map(|_| "--concurrency"), need)?;
+        } else {
+            let need = "a webhook, which a configuration without [[route]] gives";
+            refuse(self.batch_events.map(|_| "--batch-events"), need)?;
+        }
         let pace = Pace {
             batch: self.batch_events.unwrap_or(DEFAULT_BATCH) as usize,
             gives_up: around.once,
@@ -95,6 +122,12 @@ impl HttpOptions {
             around.observer,
         ))
     }
+}
+
+/// Fails if an option was given that would do nothing.
+pub(in crate::cli) fn refuse(option: Option<&str>, need: &str) -> Result<()> {
+    let refusal = |option| Kind::Config.error(format!("{option} needs {need}; leave it out"));
+    option.map(refusal).map_or(Ok(()), Err)
 }
 
 fn rate(text: &str) -> Result<f64, &'static str> {

@@ -62,6 +62,11 @@ impl SinkOptions {
             (changes.then_some("--changes"), is_database, database),
             (self.files.given(), is_directory, files),
             (
+                self.http.given(),
+                destination == Destination::Http,
+                http::NEED,
+            ),
+            (
                 self.changes.keep.map(|_| "--keep"),
                 is_directory || changes,
                 "--changes or --target file:///DIR",

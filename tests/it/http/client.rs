@@ -38,11 +38,11 @@ fn a_wrong_url_or_right_stops_it_and_no_secret_is_shown() {
         (307, "no redirect"),
         (401, "credentials"),
         (404, "check the URL"),
-        (500, "gave up after 1s"),
+        (500, "gave up after 3s"),
     ] {
         let elsewhere = elsewhere.clone();
         application.rule(move |_| Some(with_header(answer(status, ""), "location", &elsewhere)));
-        let timeout = if status == 500 { "1s" } else { "30s" };
+        let timeout = if status == 500 { "3s" } else { "30s" };
         let outcome = rig.deliver(&url, &[&PARK[..], &["--timeout", timeout]].concat());
         logs += &outcome.fails(1, &[&format!("HTTP {status}"), fact]).stderr;
     }

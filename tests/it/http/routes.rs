@@ -74,8 +74,8 @@ fn parked_rows_hold_back_their_details_and_their_headers_deletes_across_cycles_a
     });
     rig.cycle(CHANGES);
     rig.cycle("INSERT INTO orders VALUES (4, 3, 'new'), (5, 1, 'new'), (6, 3, 'new')");
-    // Order 3 was parked before its new customer is.
-    rig.cycle("INSERT INTO customers VALUES (4, 'Dune Two'); UPDATE orders SET customer_id = 4 WHERE id = 3");
+    // Order 3 was parked before its new customer is, who takes more than one record of Kafka.
+    rig.cycle("INSERT INTO customers VALUES (4, 'Dune' || repeat('x', 900000)); UPDATE orders SET customer_id = 4 WHERE id = 3");
     rig.deliver(url, &PARK).fails(1, &["7 parked rows"]);
     let expected = [
         "public.orders 2 delete",
@@ -230,7 +230,7 @@ fn a_late_start_sends_headers_first_within_a_table_and_the_rest_side_by_side() {
     let rig = rig.with(&format!("route = [{}]", route("staff"))).loaded();
     let application = Application::start();
     application.refers("staff", &["boss"], "staff", &["id"]);
-    application.state().delay = Duration::from_millis(20);
+    application.state().delay = Duration::from_millis(50);
     rig.expire_cycles();
     rig.deliver(&application.url, &["--concurrency", "4"])
         .succeeds()
@@ -252,6 +252,8 @@ fn a_late_start_sends_headers_first_within_a_table_and_the_rest_side_by_side() {
         [5, 4, 3, 2, 1].map(|id| format!("PUT /staff/{id}"))
     );
     assert_eq!(application.state().most_open, 1);
+
+    application.state().delay = Duration::ZERO;
 
     // What was deleted in a gap goes too, details first.
     rig.cycle("DELETE FROM staff WHERE id < 25");
