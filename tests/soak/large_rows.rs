@@ -39,6 +39,24 @@ fn a_rebuild_stays_within_its_memory() {
 }
 
 #[test]
+fn rows_of_a_thousand_columns_reach_mysql_within_its_memory() {
+    let columns = Vec::from_iter((1..1000).map(|number| format!("n + {number} AS c{number}")));
+    let source = Rig::new(&format!(
+        "CREATE TABLE wide AS SELECT n, {} FROM generate_series(1, 10000) n;
+         ALTER TABLE wide ADD PRIMARY KEY (n)",
+        columns.join(", ")
+    ));
+    source.run_once();
+    let target = Rig::mysql("");
+    let launch = source.launch_apply(&target, &["--once"]);
+    let (outcome, peak) = launch.spawn().finish_with_peak_mib();
+    report(&format!("10,000 rows of 1,000 integers: {peak} MiB"));
+    outcome.succeeds();
+    assert_eq!(target.value("SELECT sum(c999 - n) FROM wide"), "9990000");
+    assert!(peak < 128, "{peak} MiB");
+}
+
+#[test]
 fn so_do_the_other_readers_of_the_topics() {
     let (source, target) = (pages("lz4"), Rig::new(""));
     let apply = ["apply", "--once", "--target", &target.owner_url()];

@@ -28,6 +28,11 @@ impl Refused {
         constraint: "UNIQUE (kg)",
         ..Self::new("1,500 colliding rows of 200 kB", 1500, 200_000)
     };
+    const COLLIDING_UPDATES: Self = Self {
+        name: "80 colliding updates of 200 kB",
+        rows: 80,
+        ..Self::COLLIDING
+    };
     const MOST_PARKED: Self = Self::new("4,990 refused rows", 4990, 10);
     const MOST_WAITING: Self = Self::new("9,990 refused rows", 9990, 10);
     const MANY: Self = Self::new("200,000 refused rows", 200_000, 10);
@@ -86,7 +91,15 @@ pub fn two_way(lab: &mut Lab) -> Result {
         case.insert(&source)?;
         case.measure(lab, "two-way", (&connector, &["run", "--once"]), &peer)?;
     }
-    Ok(())
+    // An update waits with both of its images, and these all fit in the queue.
+    let case = Refused::COLLIDING_UPDATES;
+    let [source, peer] = case.databases(lab)?;
+    let connector = synced(lab, &source, &peer, &["item"])?;
+    case.insert(&source)?;
+    source.execute("UPDATE item SET kg = -id")?;
+    connector.run(&["run", "--once"])?;
+    source.execute("UPDATE item SET kg = 100")?;
+    case.measure(lab, "two-way", (&connector, &["run", "--once"]), &peer)
 }
 
 pub fn parked(lab: &mut Lab) -> Result {
