@@ -1,6 +1,6 @@
 //! Refuses a read that has lost more rows than anyone has allowed. Pure.
 
-use super::accident;
+use super::accidents::Accidents;
 use super::outcome::{CycleRead, Origin, Undo};
 use crate::checkpoint::Checkpoint;
 use crate::config::MaxDeletes;
@@ -11,7 +11,7 @@ impl CycleRead {
     /// The guards against mass loss: a two-way connector's own, and `max_deletes`.
     pub(crate) fn check_deletes(&self, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
         if self.origin != Origin::Source {
-            accident::check(self, plan, checkpoint)?;
+            Accidents::find(self, plan, checkpoint)?.refuse(plan)?;
         }
         for (index, table) in plan.tables.iter().enumerate() {
             let Some(limit) = table.settings().max_deletes else {

@@ -4,9 +4,10 @@
 //! Invariant: nothing here changes the checkpoint or the mirror, or commits to Kafka. A read that
 //! fails leaves nothing that a consumer can see.
 
-pub(crate) mod accident;
+pub(crate) mod accidents;
 mod candidates;
 mod compare;
+pub(crate) mod evidence;
 mod key_slice;
 mod loading;
 mod mass_loss;

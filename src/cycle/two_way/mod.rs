@@ -31,6 +31,7 @@ use super::diff::Baseline;
 use super::leadership::Leadership;
 use super::planning::holds::Holds;
 use super::planning::planned_source::{PlannedSnapshot, PlannedSource};
+use super::read::accidents::Accidents;
 use super::read::outcome::{CycleRead, Origin, Undo};
 use super::read::reading::{AnySnapshot, Reading};
 use super::{Cycle, Outcome};
@@ -300,13 +301,16 @@ impl Peer {
         let checkpoint = &cycle.leader.checkpoint;
         let (snapshot, plan) = self.begin(cycle)?;
         let cluster = &snapshot.info().cluster;
-        let suspects = suspicion::suspects(checkpoint, &plan, cluster, &sources.delta);
+        let accidents = Accidents::find(sources, &cycle.plan, checkpoint)?;
+        let suspects = suspicion::suspects(checkpoint, &plan, cluster, &sources.delta, &accidents);
         if suspects.is_empty() || checkpoint.trusted().is_some() {
             return snapshot.validate().map(|()| plan);
         }
         let read = read_peer(cycle, &config, (snapshot, plan.clone()), Some(suspects));
         let read = read.map_err(|error| self.explain(error))?;
         replacement::check([&sources.delta, &read.delta], &cycle.plan, checkpoint)?;
+        let peers = Accidents::find(&read, &cycle.plan, checkpoint)?;
+        accidents.refuse_with(&peers, &cycle.plan)?;
         read.check_deletes(&cycle.plan, checkpoint).map(|()| plan)
     }
 

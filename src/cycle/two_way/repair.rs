@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use crate::checkpoint::Checkpoint;
 use crate::config::Side;
-use crate::cycle::read::accident::is_mass_loss;
+use crate::cycle::read::evidence::is_mass_loss;
 use crate::cycle::read::outcome::{CycleRead, Origin, Undo};
 use crate::delta::{Change, Delta};
 use crate::error::{Error, Kind, Result};

@@ -7,7 +7,7 @@
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::sync::SyncState;
 use crate::config::{Side, ident};
-use crate::cycle::read::accident;
+use crate::cycle::read::{accidents, evidence};
 use crate::delta::Delta;
 use crate::error::Result;
 use crate::event::original::Cell;
@@ -79,7 +79,7 @@ pub(super) fn check(deltas: [&Delta; 2], plan: &Plan, checkpoint: &Checkpoint) -
     };
     for (index, table) in plan.tables.iter().enumerate() {
         let published = checkpoint.table(table).map(|state| state.value.hash);
-        if published == Some(table.output.value.hash) || !accident::is_judged(table, checkpoint) {
+        if published == Some(table.output.value.hash) || !evidence::is_judged(table, checkpoint) {
             continue;
         }
         for column in Doubtful::columns(table, state) {
@@ -94,7 +94,7 @@ pub(super) fn check(deltas: [&Delta; 2], plan: &Plan, checkpoint: &Checkpoint) -
                          renamed (rows: {})",
                         own.cleared
                     );
-                    let error = accident::report(side, &[(&table.label, &cause)]);
+                    let error = accidents::report(side, &[(&table.label, &cause)]);
                     return Err(error.caused_by([&table.label]));
                 }
             }

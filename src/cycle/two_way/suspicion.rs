@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use crate::checkpoint::Checkpoint;
 use crate::checkpoint::side::StorageId;
 use crate::config::Side;
+use crate::cycle::read::accidents::Accidents;
 use crate::delta::Delta;
 use crate::observe::lag::LagReason;
 use crate::plan::{Plan, Table};
@@ -27,10 +28,11 @@ pub(super) fn suspects(
     peers_plan: &Plan,
     peers_cluster: &str,
     changes: &Delta,
+    sources: &Accidents,
 ) -> BTreeSet<usize> {
     let is_suspect = |&(index, table): &(usize, &Table)| {
         let lag = checkpoint.lagging.get(&table.label);
-        if lag.is_some_and(|lag| lag.reason == LagReason::Held) {
+        if sources.has(index) || lag.is_some_and(|lag| lag.reason == LagReason::Held) {
             return true;
         }
         let changes = changes.counts(index).total();

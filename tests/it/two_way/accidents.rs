@@ -496,3 +496,20 @@ fn a_running_connector_holds_a_header_with_its_details_and_repairs_both() {
     assert_eq!(count(source, "contact"), "4");
     assert_eq!(pair.conflict_summaries(), [""; 0]);
 }
+
+#[test]
+fn the_advice_never_names_a_damaged_side() {
+    let pair = Pair::new(Rig::postgres);
+    let Pair { source, peer } = &pair;
+    source.execute(
+        "INSERT INTO contact (id) VALUES (1), (2), (3);
+         INSERT INTO visit (id, contact) SELECT n, least(n, 3) FROM generate_series(1, 14) n",
+    );
+    source.run_once();
+    source.execute("TRUNCATE visit");
+    peer.execute("DELETE FROM visit WHERE contact = 3");
+    let both = ["visit was emptied", "has lost 12 of its 14", "trust SIDE"];
+    source.run_fails(1, &both);
+    peer.execute("DELETE FROM contact WHERE id = 3");
+    source.run_fails(1, &["trust peer --table public.visit"]);
+}

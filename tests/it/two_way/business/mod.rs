@@ -155,7 +155,7 @@ fn truncate(pair: &Pair, operator: &mut Operator, users: &mut Users, rng: &mut R
     diary(format!("side {damaged}: TRUNCATE {table}"));
     side(pair, damaged).execute(&format!("TRUNCATE {table}"));
     (0..6).for_each(|_| users.act(1 - damaged));
-    operator.repair(table);
+    operator.repair(table, damaged);
 }
 
 fn reload(pair: &Pair, operator: &mut Operator, users: &mut Users, rng: &mut Rng) {
@@ -168,5 +168,5 @@ fn reload(pair: &Pair, operator: &mut Operator, users: &mut Users, rng: &mut Rng
     let emptying = ["TRUNCATE rate", "DELETE FROM rate"][rng.usize(..2)];
     diary(format!("side {damaged}: {emptying}, and a reload"));
     side(pair, damaged).execute(&format!("{emptying}; INSERT INTO rate SELECT * FROM dump"));
-    operator.repair("rate");
+    operator.repair("rate", damaged);
 }

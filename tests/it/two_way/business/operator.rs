@@ -133,11 +133,16 @@ impl<'a> Operator<'a> {
     }
 
     /// Demands that the table is held, and repairs it as its message says.
-    pub fn repair(&mut self, table: &str) {
+    pub fn repair(&mut self, table: &str, damaged: usize) {
         let stderr = self.cycle().check.fails(1, &[table, "accident"]).stderr;
         let mut lines = stderr.lines().flat_map(|line| line.split("\\n"));
         let held = lines.find(|line| line.contains(&format!(".{table} is held")));
-        self.follow(held.expect(&stderr), "trust", &["--yes"]);
+        let good = ["peer", "source"][damaged];
+        let advice = held
+            .expect(&stderr)
+            .replace("trust SIDE", &format!("trust {good}"));
+        assert!(advice.contains(&format!("trust {good}")), "{advice}");
+        self.follow(&advice, "trust", &["--yes"]);
         self.settle();
     }
 

@@ -3,15 +3,12 @@
 //! Invariant: the verdict rests on the side's differences from the mirror, which stands still while
 //! the table is held. So a hold outlasts a restart, and ends by itself if the rows come back.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::outcome::{CycleRead, Rewritten};
 use super::reload::{Circumstances, Fates};
 use crate::checkpoint::Checkpoint;
-use crate::config::{MaxDeletes, Side};
-use crate::error::{Error, Kind, Result};
+use crate::config::MaxDeletes;
+use crate::error::Result;
 use crate::plan::{Plan, Table};
-use crate::replay::damage::command_argument;
 
 /// Fewer rows than this are ordinary traffic, even if they were all that the table had.
 const LEAST_ROWS: u64 = 3;
@@ -19,11 +16,10 @@ const LEAST_ROWS: u64 = 3;
 const LEAST_HALF: u64 = 5;
 /// A loss of fewer rows is put down to their header's, which is judged by itself.
 const LEAST_CASCADE: u64 = 10;
-const MAX_CAUSES_SHOWN: usize = 3;
 
 /// What one read says of one table.
 #[derive(Default)]
-struct Evidence {
+pub(super) struct Evidence {
     /// How many rows the sides last agreed on.
     rows: u64,
     lost: u64,
@@ -43,8 +39,14 @@ struct Evidence {
 }
 
 impl Evidence {
+    /// Whether users' deletes of headers would explain all of it.
+    pub(super) fn may_be_cascade(&self) -> bool {
+        let is_odd = self.has_new_storage || self.is_reloaded || self.older > 0;
+        self.has_lost_header && self.lost < self.rows && !is_odd
+    }
+
     /// What happened to the table, if that looks like an accident.
-    fn verdict(&self) -> Option<String> {
+    pub(super) fn verdict(&self) -> Option<String> {
         let Self {
             rows,
             lost,
@@ -56,7 +58,7 @@ impl Evidence {
             return None;
         }
         let is_replaced = self.has_new_storage && !self.has_new_definition;
-        let is_cascade = self.has_lost_header && lost < LEAST_CASCADE;
+        let is_cascade = self.has_lost_header && !self.was_held && lost < LEAST_CASCADE;
         // A table that is being loaded again passes half of its rows on the way.
         let is_unrestored = self.was_held && lost >= LEAST_ROWS;
         let is_mass_loss = self.allowed_share.is_none()
@@ -94,69 +96,7 @@ pub(crate) fn is_judged(table: &Table, checkpoint: &Checkpoint) -> bool {
     checkpoint.trusted_for(table).is_none() && !checkpoint.allows_deletes(table)
 }
 
-/// Fails with all the tables that have had an accident, unless an operator has spoken for them.
-pub(super) fn check(read: &CycleRead, plan: &Plan, checkpoint: &Checkpoint) -> Result<()> {
-    let side = read.origin.side();
-    let is_judged = |table: &Table| is_judged(table, checkpoint);
-    let mut causes = BTreeMap::new();
-    let mut restored = Vec::new();
-    for (index, table) in plan.tables.iter().enumerate() {
-        if checkpoint.repairs_from(table) == Some(side.other()) {
-            restored.push(index);
-        } else if is_judged(table)
-            && let Some(cause) = evidence(read, plan, checkpoint, index)?.verdict()
-        {
-            causes.insert(index, cause);
-            restored.push(index);
-        }
-    }
-    for guard in &plan.guards {
-        let (detail, header) = (&guard.detail, &guard.header);
-        let is_repaired = checkpoint.repairs_from(&plan.tables[header.table]) == Some(side.other());
-        if is_repaired && checkpoint.has_rows_of(detail) && header.is_lost(&read.delta)? {
-            causes.insert(
-                header.table,
-                format!("cannot be restored while its detail {detail} lags"),
-            );
-        }
-    }
-    // Once a header is back, its cascade would pass for edits. So they are restored together.
-    let mut followers = BTreeSet::new();
-    while let Some(header) = restored.pop() {
-        for reference in plan
-            .references
-            .iter()
-            .filter(|it| it.header.table == header)
-        {
-            let detail = reference.detail.table;
-            if !is_judged(&plan.tables[detail]) || !reference.has_cascaded(&read.delta)? {
-                continue;
-            }
-            let waits = || "cannot be restored without its details".to_owned();
-            causes.entry(header).or_insert_with(waits);
-            causes.entry(detail).or_insert_with(|| {
-                restored.push(detail);
-                followers.insert(detail);
-                let header = &plan.tables[header].label;
-                format!("has lost rows or references with {header}")
-            });
-        }
-    }
-    if causes.is_empty() {
-        return Ok(());
-    }
-    let label = |table: usize| plan.tables[table].label.as_str();
-    // The followers wait for their headers, and go on with them.
-    let held = causes.keys().filter(|table| !followers.contains(*table));
-    let accidents = Vec::from_iter(
-        causes
-            .iter()
-            .map(|(&it, cause)| (label(it), cause.as_str())),
-    );
-    Err(report(side, &accidents).caused_by(held.map(|&table| label(table))))
-}
-
-fn evidence(
+pub(super) fn evidence(
     read: &CycleRead,
     plan: &Plan,
     checkpoint: &Checkpoint,
@@ -215,7 +155,7 @@ fn evidence(
         lost: counts.deletes,
         changed,
         older: older.saturating_sub(known.conflicts_won),
-        has_lost_header: has_lost_header && !was_held,
+        has_lost_header,
         has_new_storage: found.has_new_storage,
         has_new_definition: definitions[0] != definitions[1] && !was_held,
         allowed_share: match table.settings().max_deletes {
@@ -223,28 +163,4 @@ fn evidence(
             Some(MaxDeletes::Count(_)) | None => None,
         },
     })
-}
-
-/// `accidents` has each table's label, and what happened to it.
-pub(crate) fn report(side: Side, accidents: &[(&str, &str)]) -> Error {
-    let shown = accidents.iter().take(MAX_CAUSES_SHOWN);
-    let mut causes = Vec::from_iter(shown.map(|(label, cause)| format!("{label} {cause}")));
-    if accidents.len() > causes.len() {
-        causes.push(format!("likewise {} more", accidents.len() - causes.len()));
-    }
-    let arguments = Vec::from_iter(accidents.iter().map(|(label, _)| command_argument(label)));
-    let other = side.other();
-    let error = Kind::Accident.error(format!(
-        "on the {side}, {}. That is taken for an accident, and does not reach the {other}. To \
-         restore the {side}'s rows, run `strandline trust {other} --table {}`, which shows what it \
-         would write and asks for --yes; if the changes were meant, run `strandline allow-deletes \
-         {}`",
-        causes.join(", and "),
-        arguments.join(" --table "),
-        arguments.join(" ")
-    ));
-    Error {
-        accident_on: Some(side.to_string()),
-        ..error
-    }
 }
