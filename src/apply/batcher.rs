@@ -21,7 +21,9 @@ use crate::source::Stamp;
 use crate::target::queue::{Blockers, Queue, QueueItem, Reason, Taken, Waiting};
 use crate::target::{RefusalKind, TableMapping};
 
-const BATCH_BYTES: usize = 8 << 20;
+const BATCH_BYTES: usize = 4 << 20;
+/// Where rows are parked, all that wait are often tried in one write, which holds them several times.
+const MAX_BYTES_IF_PARKING: usize = 8 << 20;
 /// A full queue is tried early, and `apply` stops if it stays half full.
 const MAX_WAITING: usize = 40_000;
 
@@ -44,13 +46,18 @@ pub(super) struct Batcher {
 
 impl Batcher {
     pub(super) fn new(splits_key_changes: bool, policy: OnRefused, lot: Lot) -> Self {
+        let queue = Queue::new(MAX_WAITING, KeySet::new());
+        let queue = match policy {
+            OnRefused::Stop => queue,
+            OnRefused::Park => queue.within(MAX_BYTES_IF_PARKING),
+        };
         Self {
             splits_key_changes,
             first_half: None,
             batch: Vec::new(),
             batch_keys: KeySet::new(),
             batch_bytes: 0,
-            queue: Queue::new(MAX_WAITING, KeySet::new()),
+            queue,
             policy,
             hopeless: Hopeless::new(),
             lot,

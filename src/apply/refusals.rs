@@ -9,13 +9,11 @@ use super::lot;
 use super::mutation::{KeySet, Mutation};
 use super::sink::Sink;
 use crate::error::{Error, Kind, Result};
-use crate::target::queue::{Answer, Queue, QueueItem, Writer};
+use crate::target::queue::{Answer, Queue, Writer};
 use crate::target::{Refusal, RefusalKind};
 
 /// So many refused rows may await a later event, where they cannot be parked.
 const MAX_AWAITING: usize = 1000;
-/// A write holds its rows several times over, and where rows are parked, all that wait are often tried.
-const MAX_JOINT_BYTES: usize = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum OnRefused {
@@ -54,10 +52,6 @@ impl Writer<Mutation> for SinkWriter<'_> {
     }
 
     fn write_together(&mut self, mutations: &[&Mutation]) -> Result<Answer> {
-        let bytes = || mutations.iter().map(|it| it.bytes()).sum::<usize>();
-        if self.policy == OnRefused::Park && mutations.len() > 1 && bytes() > MAX_JOINT_BYTES {
-            return Ok(Answer::Later);
-        }
         self.known_refusal(mutations)
             .map_or_else(|| self.sink.write_together(mutations), Ok)
     }

@@ -6,7 +6,7 @@
 //! left.
 //!
 //! Invariant: an item is written once or waits. The waiting items keep their order, and none is
-//! overtaken by an item that depends on it. The queue takes no more once they pass [`MAX_BYTES`].
+//! overtaken by an item that depends on it. The queue takes no more once they pass its limits.
 //! Checked by the seeded tests in `queue/`.
 
 #[cfg(test)]
@@ -17,7 +17,7 @@ use std::collections::VecDeque;
 use super::{Refusal, RefusalKind, Verdict};
 use crate::error::Result;
 
-/// The memory that waiting items may take.
+/// The memory that waiting items may take, unless their queue has less.
 pub(crate) const MAX_BYTES: usize = 32 << 20;
 /// A write holds its items several times over, so items that are tried together are cut here.
 const MAX_JOINT_BYTES: usize = 12 << 20;
@@ -109,6 +109,7 @@ pub(crate) struct Queue<T, D = ()> {
     bytes: usize,
     /// Small items are limited by their number too, since each try of each costs statements.
     max_items: usize,
+    max_bytes: usize,
     /// The waiting items, as what holds up others.
     blockers: D,
     /// `blockers` without any item, from which every recount starts.
@@ -123,10 +124,15 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
             waiting: VecDeque::new(),
             bytes: 0,
             max_items,
+            max_bytes: MAX_BYTES,
             no_blockers: blockers.clone(),
             blockers,
             joint_refusal: None,
         }
+    }
+
+    pub(crate) fn within(self, max_bytes: usize) -> Self {
+        Self { max_bytes, ..self }
     }
 
     pub(crate) fn waiting(&self) -> &VecDeque<Waiting<T>> {
@@ -150,7 +156,7 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
     }
 
     pub(crate) fn is_half_full(&self) -> bool {
-        self.waiting.len() > self.max_items / 2 || self.bytes > MAX_BYTES / 2
+        self.waiting.len() > self.max_items / 2 || self.bytes > self.max_bytes / 2
     }
 
     /// Writes a batch in its order, apart from the items that must wait.
@@ -181,7 +187,7 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
             }
             while let Some(waiting) = unwritten.pop_front() {
                 self.hold(waiting);
-                if self.waiting.len() > self.max_items || self.bytes > MAX_BYTES {
+                if self.waiting.len() > self.max_items || self.bytes > self.max_bytes {
                     let rest = unwritten.into_iter().map(|waiting| waiting.item);
                     return Ok(Taken::Full(rest.chain(untried).collect()));
                 }
