@@ -19,6 +19,9 @@ use crate::event::avro::{put_bytes, put_long, take_bytes, take_long};
 use crate::event::wire::row_of_key;
 use crate::target::{Contents, EventRow, TableMapping};
 
+/// An index with this much room goes to disk sooner. There are two, beside a fold and a sort.
+const SPARE_CAPACITY: u64 = 4;
+
 /// Is given a row with the place of its table.
 type Visit<'a> = &'a mut dyn FnMut(usize, EventRow) -> Result<()>;
 
@@ -111,13 +114,6 @@ struct Family<'a> {
 /// The row's depth is being worked out.
 const ON_PATH: u64 = 0;
 
-/// A row whose depth is being worked out, with the headers that have yet to be looked at.
-struct Visited {
-    row: u64,
-    headers: Vec<u64>,
-    depth: u64,
-}
-
 fn each_of_family(
     tables: &[FoldedTable],
     group: &[usize],
@@ -140,8 +136,8 @@ fn each_of_family(
         tables,
         links,
         rows: &rows,
-        headers: HashIndex::new(&temp_dir(), tokens)?,
-        depths: HashIndex::new(&temp_dir(), count)?,
+        headers: HashIndex::new(&temp_dir(), SPARE_CAPACITY * tokens)?,
+        depths: HashIndex::new(&temp_dir(), SPARE_CAPACITY * count)?,
         has_warned: false,
     };
     rows.each(0..rows.end(), |place, record| family.enter(place, record))?;
@@ -150,6 +146,7 @@ fn each_of_family(
     rows.each(0..rows.end(), |place, record| {
         by_depth.push(&family.depth(place)?.to_be_bytes(), [record, &[]])
     })?;
+    drop(family);
     let mut sorted = by_depth.sorted()?;
     while let Some((_, record)) = sorted.current() {
         let (table, row) = parse(record)?;
@@ -170,50 +167,42 @@ impl Family<'_> {
             .try_for_each(|it| self.headers.insert(HashIndex::key_of(it.0), place))
     }
 
-    /// A chain may be as long as its table, so this keeps a stack of its own.
+    /// A chain may be as long as its table, so this keeps a small stack of its own.
     fn depth(&mut self, row: u64) -> Result<u64> {
         if let Some(depth) = self.depths.get(HashIndex::key_of(row))? {
             return Ok(depth);
         }
-        let mut path = vec![self.visit(row)?];
-        let mut last_depth = 0;
-        while let Some(detail) = path.last_mut() {
-            let Some(&header) = detail.headers.last() else {
-                last_depth = detail.depth;
-                self.depths
-                    .insert(HashIndex::key_of(detail.row), last_depth)?;
-                path.pop();
-                continue;
-            };
-            let Some(depth) = self.depths.get(HashIndex::key_of(header))? else {
-                path.push(self.visit(header)?);
-                continue;
-            };
-            detail.headers.pop();
-            detail.depth = detail.depth.max(depth + 1);
-            if depth == ON_PATH && header != detail.row {
-                self.warn_of_ring(detail.row)?;
+        let mut path = vec![row];
+        let mut depth = 0;
+        'path: while let Some(&detail) = path.last() {
+            self.depths.insert(HashIndex::key_of(detail), ON_PATH)?;
+            depth = 1;
+            for header in self.headers_of(detail)? {
+                match self.depths.get(HashIndex::key_of(header))? {
+                    None => {
+                        path.push(header);
+                        continue 'path;
+                    }
+                    Some(ON_PATH) if header != detail => self.warn_of_ring(detail)?,
+                    Some(known) => depth = depth.max(known + 1),
+                }
             }
+            self.depths.insert(HashIndex::key_of(detail), depth)?;
+            path.pop();
         }
-        Ok(last_depth)
+        Ok(depth)
     }
 
-    fn visit(&mut self, row: u64) -> Result<Visited> {
-        self.depths.insert(HashIndex::key_of(row), ON_PATH)?;
+    fn headers_of(&mut self, row: u64) -> Result<Vec<u64>> {
         let mut buffer = Vec::new();
         let (table, found) = parse(self.rows.record_at(row, &mut buffer)?)?;
-        let [_, awaits] = self
-            .links
-            .inner_tokens(self.tables[table].mapping(), found.image);
+        let mapping = self.tables[table].mapping();
+        let [_, awaits] = self.links.inner_tokens(mapping, found.image);
         let mut headers = Vec::new();
         for token in awaits {
             headers.extend(self.headers.get(HashIndex::key_of(token.0))?);
         }
-        Ok(Visited {
-            row,
-            headers,
-            depth: 1,
-        })
+        Ok(headers)
     }
 
     fn warn_of_ring(&mut self, row: u64) -> Result<()> {
