@@ -19,6 +19,9 @@ use crate::event::avro::{put_bytes, put_long, take_bytes, take_long};
 use crate::event::wire::row_of_key;
 use crate::target::{Contents, EventRow, TableMapping};
 
+/// An index with this much room goes to disk sooner. There are two, beside a fold and a sort.
+const SPARE_CAPACITY: u64 = 4;
+
 /// Is given a row with the place of its table.
 type Visit<'a> = &'a mut dyn FnMut(usize, EventRow) -> Result<()>;
 
@@ -133,8 +136,8 @@ fn each_of_family(
         tables,
         links,
         rows: &rows,
-        headers: HashIndex::new(&temp_dir(), tokens)?,
-        depths: HashIndex::new(&temp_dir(), count)?,
+        headers: HashIndex::new(&temp_dir(), SPARE_CAPACITY * tokens)?,
+        depths: HashIndex::new(&temp_dir(), SPARE_CAPACITY * count)?,
         has_warned: false,
     };
     rows.each(0..rows.end(), |place, record| family.enter(place, record))?;
