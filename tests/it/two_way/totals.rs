@@ -196,3 +196,20 @@ fn what_waits_for_a_paused_detail_keeps_its_other_details_and_its_allowed_delete
     pair.settles_in(1);
     assert_eq!(peer.column("SELECT id FROM visit ORDER BY 1"), ["21", "23"]);
 }
+
+#[test]
+fn a_purge_without_triggers_on_both_sides_moves_no_total() {
+    let pair = Pair::new(Rig::postgres);
+    add_shop(&pair);
+    pair.source.execute(
+        "INSERT INTO contact (id) VALUES (1); INSERT INTO product (id, code) VALUES (1, 'p');
+         INSERT INTO visit (id, contact) VALUES (1, 1);
+         INSERT INTO line VALUES (1, 1, 'p', 1, 30), (2, 1, 'p', 1, 70)",
+    );
+    pair.source.run_once();
+    for side in [&pair.source, &pair.peer] {
+        side.execute("SET session_replication_role = replica; DELETE FROM line WHERE id = 1");
+    }
+    pair.settles_in(1);
+    assert_eq!(pair.peer.value("SELECT total FROM visit"), "100");
+}

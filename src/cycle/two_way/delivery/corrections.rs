@@ -130,7 +130,7 @@ fn summed_headers(
         }
     }
     headers.retain(|header| merger.judge.rule(header.table).conflict.is_some());
-    if dispute.may_be_backfill && !has_moved {
+    if dispute.is_alike_on_both && !has_moved {
         headers.clear();
     }
     Ok(Ok(headers))

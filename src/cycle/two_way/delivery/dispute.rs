@@ -19,9 +19,9 @@ pub(super) struct Dispute {
     /// Distinct versions, each with the factor of its worth. The base is first, so that triggers
     /// see the changes in the direction in which users made them.
     pub(super) terms: Vec<(Version, i32)>,
-    /// Both sides have filled in the same row or values, as a load or a migration does, for which
-    /// no trigger need have run.
-    pub(super) may_be_backfill: bool,
+    /// Both sides have made the same change, as a load, a purge or a migration does, for which no
+    /// trigger need have run.
+    pub(super) is_alike_on_both: bool,
 }
 
 impl Dispute {
@@ -65,17 +65,10 @@ impl Dispute {
             }
         }
         terms.retain(|(_, factor)| *factor != 0);
-        let only_fills = |given: &[u8]| {
-            base.is_none_or(|base| {
-                let cells = Vec::from_iter(rule.layout.cells(base));
-                let was_null = |&field: &usize| cells[field].is_null();
-                rule.edited(base, given).iter().all(was_null)
-            })
-        };
         (!terms.is_empty()).then(|| Self {
             held: held.map(<[u8]>::to_vec),
             terms,
-            may_be_backfill: are_alike(given, held) && given.is_some_and(only_fills),
+            is_alike_on_both: are_alike(given, held),
         })
     }
 }
