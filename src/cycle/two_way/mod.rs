@@ -322,6 +322,8 @@ impl Peer {
         let mut read = read.map_err(|error| self.explain(error))?;
         read.origin = origin;
         if origin == Origin::PeerAhead {
+            // What is left out below may be the evidence of an accident.
+            read.check_deletes(&cycle.plan, &cycle.leader.checkpoint)?;
             // The peer's own edits may be of headers that the source has deleted, and as many.
             let constraints = cycle.plan.constraints();
             read.leave_out(&cycle.plan, &cycle.leader.checkpoint, |change| {
