@@ -211,7 +211,13 @@ impl Common {
     }
 
     fn open_source(&self, config: &Config) -> Result<Box<dyn Database>> {
-        db::open_source(&config.source, topics::max_bytes(config), self.timeout)
+        let max_bytes = topics::max_bytes(config);
+        db::open_source(
+            &config.source,
+            max_bytes,
+            config.peer.is_some(),
+            self.timeout,
+        )
     }
 
     /// The configuration for reading the peer, if there is one.
@@ -245,7 +251,7 @@ impl Common {
             connections: 1,
             load_slice: Duration::MAX,
         };
-        db::open_source(&source, 0, self.timeout)
+        db::open_source(&source, 0, true, self.timeout)
     }
 
     fn log_format(&self) -> LogFormat {

@@ -63,6 +63,8 @@ trait Endpoint {
 struct Limits {
     connections: usize,
     max_event_bytes: usize,
+    /// Only two-way sync needs to know what sequences fill, which is dear to ask.
+    describes_sequences: bool,
     timeout: Duration,
 }
 
@@ -105,11 +107,13 @@ fn parse(
 pub(crate) fn open_source(
     source: &SourceConfig,
     max_event_bytes: usize,
+    describes_sequences: bool,
     timeout: Duration,
 ) -> Result<Box<dyn Database>> {
     let limits = Limits {
         connections: source.connections,
         max_event_bytes,
+        describes_sequences,
         timeout,
     };
     let (_, endpoint) = parse(source.url.expose(), source.password.as_ref(), "source.url")?;

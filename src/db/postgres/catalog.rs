@@ -71,12 +71,14 @@ pub(super) fn read(
         .filter_map(|column| Some(TypeId::parse(&column.type_id)?.oid))
         .collect();
     let tracker = tracker::table(connector);
+    let has_sequences = cache.has_sequences;
     let parameters = [
         (&schemas as _, Type::TEXT_ARRAY),
         (&tables as _, Type::TEXT_ARRAY),
         (&query_types as _, Type::OID_ARRAY),
         (&tracker.schema as _, Type::TEXT),
         (&tracker.table as _, Type::TEXT),
+        (&has_sequences as _, Type::BOOL),
     ];
     let catalog = include_str!("catalog.sql");
     let query = format!("SELECT concat('[', ({catalog}\n), ',', {LOCK_TABLE}, ']')");

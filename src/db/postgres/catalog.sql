@@ -1,5 +1,6 @@
 -- The catalog of all configured tables in one statement, shaped as `Described` in catalog.rs.
 -- $1, $2: LIKE patterns for schemas and tables.  $3: the types of queries' columns.  $4, $5: the tracker table.
+-- $6: whether to look at sequences.
 WITH RECURSIVE kind (letter, word) AS (
     VALUES ('r'::"char", 'table'), ('p', 'partitioned'), ('m', 'materialized_view'), ('v', 'view'), ('f', 'foreign')
 ), relation AS MATERIALIZED (
@@ -46,7 +47,7 @@ WITH RECURSIVE kind (letter, word) AS (
         UNION ALL
         SELECT adrelid, adnum FROM pg_depend JOIN pg_attrdef d ON (classid, objid) = ('pg_attrdef'::regclass, d.oid)
         WHERE (refclassid, refobjid) = ('pg_class'::regclass, c.oid)) AS filled (relation, number) ON true
-    WHERE c.relkind = 'S' AND c.relpersistence <> 't'
+    WHERE $6 AND c.relkind = 'S' AND c.relpersistence <> 't'
 ), type AS (
     (SELECT atttypid AS oid FROM pg_attribute WHERE attrelid = ANY (ARRAY(SELECT oid FROM relation)) AND attnum > 0
      UNION SELECT unnest($3))

@@ -15,13 +15,15 @@ use crate::error::Result;
 const LEAST_RELATIONS: usize = 100;
 const LIFETIME: Duration = Duration::from_secs(10);
 
-/// All that `catalog.sql` reads.
-const CATALOGS: &str = "pg_am pg_amop pg_attrdef pg_attribute pg_class pg_collation pg_constraint \
-                        pg_depend pg_enum pg_index pg_inherits pg_namespace pg_opclass \
-                        pg_operator pg_proc pg_range pg_rewrite pg_trigger pg_type";
+/// All that `catalog.sql` reads, and what it also reads for sequences.
+const CATALOGS: &str = "pg_am pg_amop pg_attribute pg_class pg_collation pg_constraint pg_enum \
+                        pg_index pg_inherits pg_namespace pg_opclass pg_operator pg_proc \
+                        pg_range pg_rewrite pg_trigger pg_type";
+const FOR_SEQUENCES: [&str; 2] = ["pg_attrdef", "pg_depend"];
 
-#[derive(Default)]
 pub(super) struct CatalogCache {
+    /// The description says what sequences fill.
+    pub(super) has_sequences: bool,
     is_worthwhile: bool,
     last: Option<Cached>,
 }
@@ -34,13 +36,24 @@ struct Cached {
 }
 
 impl CatalogCache {
+    pub(super) fn new(has_sequences: bool) -> Self {
+        Self {
+            has_sequences,
+            is_worthwhile: false,
+            last: None,
+        }
+    }
+
     pub(super) fn answer(
         &mut self,
         session: &Session,
         question: String,
         describe: impl FnOnce() -> Result<Described>,
     ) -> Result<Described> {
-        let version = self.is_worthwhile.then(|| version(session)).transpose()?;
+        let version = self
+            .is_worthwhile
+            .then(|| version(session, self.has_sequences));
+        let version = version.transpose()?;
         let holds = |last: &&Cached| {
             last.question == question
                 && Some(&last.version) == version.as_ref()
@@ -63,11 +76,12 @@ impl CatalogCache {
 }
 
 /// A checksum of the transactions that wrote the catalogs' rows.
-fn version(session: &Session) -> Result<String> {
+fn version(session: &Session, has_sequences: bool) -> Result<String> {
     let checksum = |catalog| {
         format!("(SELECT sum(hashtextextended(xmin::text, 0)) FROM pg_catalog.{catalog})")
     };
-    let checksums = list(CATALOGS.split_whitespace().map(checksum));
+    let more = FOR_SEQUENCES.into_iter().filter(|_| has_sequences);
+    let checksums = list(CATALOGS.split_whitespace().chain(more).map(checksum));
     let query = format!("SELECT to_json(concat_ws(' ', pg_is_in_recovery(), {checksums}))::text");
     session.json(&query, &[])
 }
@@ -83,9 +97,7 @@ mod tests {
         let read: std::collections::BTreeSet<_> = read
             .map(|pair| pair[1].trim_end_matches([',', ')']))
             .collect();
-        assert_eq!(
-            Vec::from_iter(read),
-            Vec::from_iter(super::CATALOGS.split_whitespace())
-        );
+        let covered = super::CATALOGS.split_whitespace();
+        assert_eq!(read, covered.chain(super::FOR_SEQUENCES).collect());
     }
 }

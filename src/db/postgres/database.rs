@@ -53,7 +53,7 @@ impl Postgres {
             helpers: Helpers::new(&address, limits.connections - 1, timeout, &watch),
             watch,
             watched: Vec::new(),
-            catalog_cache: CatalogCache::default(),
+            catalog_cache: CatalogCache::new(limits.describes_sequences),
             address,
             max_event_bytes: limits.max_event_bytes,
             timeout,
@@ -65,7 +65,7 @@ impl Postgres {
 
     pub(super) fn take_session(&mut self) -> Result<Session> {
         self.session.take_or(|| {
-            self.catalog_cache = CatalogCache::default();
+            self.catalog_cache = CatalogCache::new(self.catalog_cache.has_sequences);
             Session::open(&self.address, self.timeout)
         })
     }
