@@ -36,16 +36,21 @@ impl Pruning {
         Ok(())
     }
 
+    fn was_refused(&self, tables: &BTreeSet<TableName>, parked: usize) -> bool {
+        self.refused.get(tables).is_some_and(|then| parked >= *then)
+    }
+
+    /// Tries all the tables, and then those that have no parked row.
     fn try_load(&mut self, session: &mut Session) -> Result<()> {
         let parked = &session.position.parked;
         let count = parked.len();
         let mut tables = session.position.unpruned.clone();
-        if session.has_hopeless_row {
+        if session.has_hopeless_row || self.was_refused(&tables, count) {
             for row in parked {
                 tables.remove(&row.table);
             }
         }
-        if tables.is_empty() || self.refused.get(&tables).is_some_and(|then| count >= *then) {
+        if tables.is_empty() || self.was_refused(&tables, count) {
             return Ok(());
         }
         let start = session.position.clone();
@@ -59,7 +64,8 @@ impl Pruning {
         match verdict {
             Err(_) if count > 0 => {
                 self.refused.insert(tables, count);
-                session.start_over(&start)
+                session.start_over(&start)?;
+                self.try_load(session)
             }
             verdict => verdict,
         }

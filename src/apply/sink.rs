@@ -9,17 +9,14 @@ use std::collections::BTreeSet;
 use super::mutation::Mutation;
 use super::position::Position;
 use crate::config::TableName;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::source::Stamp;
+pub(super) use crate::target::LoadVerdict;
 use crate::target::queue::Answer;
 use crate::target::{Contents, TableMapping, Verdict};
 
 /// The arguments of [`Sink::begin`], for work that a sink begins by itself.
 pub(crate) type Standing<'a> = (&'a Position, &'a BTreeSet<TableName>);
-
-/// `Err` if the sink will not take a load as a whole. It is then thrown away, and the next one may
-/// get the rows by [`Sink::write`].
-pub(crate) type LoadVerdict = Result<(), Error>;
 
 pub(crate) trait Sink {
     /// How far the sink has come.
@@ -30,6 +27,7 @@ pub(crate) trait Sink {
     /// Takes all of the mutations or none. They are of one table and kind, with distinct keys.
     fn write(&mut self, batch: &[&Mutation]) -> Result<Answer>;
     /// Gives the tables these rows, as of the time `at`. With `prunes`, it also removes all others.
+    /// After a refusal the sink is thrown away, and the next may get the rows by [`Self::write`].
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<LoadVerdict>;
     /// Makes the work since `begin` last, with the position. `written` are the tables it touched.
     fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<Verdict>;

@@ -103,7 +103,7 @@ pub(crate) trait Target {
         Ok(())
     }
     /// Gives the tables these rows. With `prunes`, it also removes all others.
-    fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()>;
+    fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<LoadVerdict>;
     /// Moves the sequences that fill the table's columns past their values, and never back.
     fn move_sequences(&mut self, mapping: &TableMapping) -> Result<()>;
 
@@ -129,6 +129,9 @@ pub(crate) trait Target {
 
 /// The outcome of a write: `Err` if the target will not take these rows.
 pub(crate) type Verdict = std::result::Result<(), Refusal>;
+
+/// `Err` if a load is not taken as a whole, though its rows might be, one by one.
+pub(crate) type LoadVerdict = std::result::Result<(), Error>;
 
 /// Why a write did not go through.
 pub(crate) enum WriteError {

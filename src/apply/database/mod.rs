@@ -89,11 +89,7 @@ impl Sink for DatabaseSink {
     }
 
     fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<LoadVerdict> {
-        match self.target.load(tables, prunes, at) {
-            // A fault that is no row's comes back when the rows are written.
-            Err(error) if error.kind == Kind::Fatal => Ok(Err(error)),
-            loaded => loaded.map(Ok),
-        }
+        self.target.load(tables, prunes, at)
     }
 
     fn advance(&mut self, position: &Position, written: &[&TableMapping]) -> Result<Verdict> {

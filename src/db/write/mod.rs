@@ -28,8 +28,8 @@ use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::source::Stamp;
 use crate::target::{
-    Batch, Contents, EventRow, RefusalKind, RowDigest, Settings, StoredPosition, TableMapping,
-    Target, Verdict, WriteError, verdict,
+    Batch, Contents, EventRow, LoadVerdict, RefusalKind, RowDigest, Settings, StoredPosition,
+    TableMapping, Target, Verdict, WriteError, verdict,
 };
 pub(super) use {names::*, partner::*, proof::*, schema::*, server::*, table::*, type_name::*};
 
@@ -262,13 +262,15 @@ impl<D: Executor> Target for SqlTarget<D> {
         verdict(self.server.write(&writes))
     }
 
-    fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<()> {
+    fn load(&mut self, tables: &[&dyn Contents], prunes: bool, at: Stamp) -> Result<LoadVerdict> {
         // All DDL comes first, since on some servers it ends a transaction that has written.
         let mut loads = Vec::new();
+        let mut has_new_key = false;
         for &contents in tables {
             let mut table = self.table(contents.mapping())?;
             // Only a load brings back the rows that a new key cannot tell apart.
             if self.server.schema().follow_key(&table, at)? {
+                has_new_key = true;
                 self.tables.retain(|_, known| known.name != table.name);
                 table = self.table(contents.mapping())?;
             }
@@ -277,7 +279,11 @@ impl<D: Executor> Target for SqlTarget<D> {
             }
             loads.push((table, contents));
         }
-        self.server.load(&loads, prunes, at)
+        match self.server.load(&loads, prunes, at) {
+            // A fault that is no row's comes back when the rows are written. A new key would not.
+            Err(error) if error.kind == Kind::Fatal && !has_new_key => Ok(Err(error)),
+            loaded => loaded.map(Ok),
+        }
     }
 
     fn move_sequences(&mut self, mapping: &TableMapping) -> Result<()> {
