@@ -21,7 +21,6 @@ use crate::source::Stamp;
 use crate::target::queue::{Blockers, Queue, QueueItem, Reason, Taken, Waiting};
 use crate::target::{RefusalKind, TableMapping};
 
-const BATCH_BYTES: usize = 4 << 20;
 /// Where rows are parked, all that wait are often tried in one write, which holds them several times.
 const MAX_BYTES_IF_PARKING: usize = 8 << 20;
 /// A full queue is tried early, and `apply` stops if it stays half full.
@@ -46,7 +45,7 @@ pub(super) struct Batcher {
 
 impl Batcher {
     pub(super) fn new(splits_key_changes: bool, policy: OnRefused, lot: Lot) -> Self {
-        let queue = Queue::new(MAX_WAITING, KeySet::new());
+        let queue = Queue::new(MAX_WAITING, KeySet::default());
         let queue = match policy {
             OnRefused::Stop => queue,
             OnRefused::Park => queue.within(MAX_BYTES_IF_PARKING),
@@ -55,7 +54,7 @@ impl Batcher {
             splits_key_changes,
             first_half: None,
             batch: Vec::new(),
-            batch_keys: KeySet::new(),
+            batch_keys: KeySet::default(),
             batch_bytes: 0,
             queue,
             policy,
@@ -246,7 +245,8 @@ impl Batcher {
             self.take_up(parked);
         }
         let is_alike = self.batch.first().is_some_and(|it| it.is_like(&mutation));
-        if !is_alike || self.batch_bytes >= BATCH_BYTES || self.batch_keys.blocks(&mutation) {
+        if !is_alike || self.batch_bytes >= sink.batch_bytes() || self.batch_keys.blocks(&mutation)
+        {
             self.flush(sink)?;
         }
         self.batch_keys.add(&mutation);
@@ -261,6 +261,8 @@ impl Batcher {
         self.batch_bytes = 0;
         let is_free = !batch.iter().any(|mutation| self.queue.blocks(mutation));
         if batch.is_empty() || (is_free && sink.write_in_bulk(&mut batch)?) {
+            batch.clear();
+            self.batch = batch;
             return Ok(());
         }
         let max_rows = sink.max_rows(&batch[0].mapping);

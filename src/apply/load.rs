@@ -84,7 +84,8 @@ impl Load {
         session.observer.enter(Phase::Apply, None, None);
         session.begin()?;
         let tables = self.folded.tables(session.observer);
-        let contents: Vec<_> = tables.iter().map(|table| table as &dyn Contents).collect();
+        let in_order = self.folded.order().into_iter();
+        let contents = Vec::from_iter(in_order.map(|place| &tables[place] as &dyn Contents));
         if let Err(refusal) = session
             .sink
             .load(&contents, self.prunes, self.next.valid_from)?

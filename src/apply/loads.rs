@@ -6,6 +6,7 @@ use super::feed::Folded;
 use super::load::Load;
 use super::published::table_names;
 use super::session::Session;
+use crate::config::TableName;
 use crate::error::{Result, some_of};
 
 pub(super) fn reload(session: &mut Session, cause: &str) -> Result<()> {
@@ -55,7 +56,14 @@ pub(super) fn load_returned_columns(session: &mut Session) -> Result<()> {
 pub(super) fn load_chosen_tables(session: &mut Session) -> Result<()> {
     for prunes in [false, true] {
         let mut tables = session.position.unloaded.clone();
-        tables.retain(|table| session.position.is_abandoned(table) == prunes);
+        // One change table may go by two spellings of its schema, and a job's copy outlasts both.
+        let position = &session.position;
+        let is_stale = |table: &TableName| {
+            let name = position.choice.destination(table).table;
+            let has_namesake = position.abandoned.iter().any(|it| it.table == name);
+            position.is_abandoned(table) || (session.options.repeats_tables && has_namesake)
+        };
+        tables.retain(|table| is_stale(table) == prunes);
         if tables.is_empty() {
             continue;
         }

@@ -101,7 +101,15 @@ impl Position {
 
     /// Whether the sink has had a cycle or a load, or has skipped some.
     pub(super) fn has_begun(&self) -> bool {
-        !self.connector.is_empty()
+        self.lsn > 0 || !self.connector.is_empty()
+    }
+
+    /// Of a sink that has had events, and no longer knows which.
+    pub(super) fn lost() -> Self {
+        Self {
+            lsn: 1,
+            ..Self::default()
+        }
     }
 
     /// Whether the table's events are written.

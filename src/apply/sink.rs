@@ -63,6 +63,11 @@ pub(crate) trait Sink {
         usize::MAX
     }
 
+    /// How much is gathered for one batch.
+    fn batch_bytes(&self) -> usize {
+        4 << 20
+    }
+
     /// Takes a batch of any length by a faster way. `false` if there is none for this batch.
     /// It may mark mutations as new.
     fn write_in_bulk(&mut self, _batch: &mut [Mutation]) -> Result<bool> {

@@ -34,18 +34,25 @@ pub(super) fn skip_the_past(session: &mut Session) -> Result<()> {
     Ok(())
 }
 
-/// `--reload --table T`, for a sink that is no copy, leaves the sink's choice of tables as it is.
+/// `--reload --table T`, for a sink that is no copy, leaves the sink's choice as it is. If `T` is
+/// all that it has chosen, that is a whole reload, which also gets past what stops the sink.
 pub(super) fn take_repeated_tables(session: &mut Session) {
-    let options = &mut session.options;
-    let tables = &mut options.request.choice.tables;
-    if options.reload
-        && options.repeats_tables
-        && !tables.is_empty()
-        && session.position.has_begun()
+    let Session {
+        options, position, ..
+    } = session;
+    let given = &mut options.request.choice;
+    if !options.reload
+        || !options.repeats_tables
+        || given.tables.is_empty()
+        || !position.has_begun()
     {
-        options.repeated = std::mem::replace(tables, session.position.choice.tables.clone());
+        return;
+    }
+    if given.tables != position.choice.tables {
+        options.repeated = std::mem::take(&mut given.tables);
         options.reload = false;
     }
+    *given = given.or(&position.choice);
 }
 
 /// Call once the sink has caught up, so that it misses none of these tables' events.

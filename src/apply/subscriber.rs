@@ -17,10 +17,10 @@ use crate::{failpoint, stop};
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) fn follow(session: &mut Session) -> Result<()> {
+    start::take_repeated_tables(session);
     if !choosing::await_tables(session)? {
         return Ok(());
     }
-    start::take_repeated_tables(session);
     stepwise::choose_tables(session)?;
     choosing::adopt(session)?;
     start::skip_the_past(session)?;

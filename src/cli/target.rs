@@ -9,7 +9,7 @@ use crate::target::{Settings, Target};
 
 #[derive(clap::Args)]
 pub(super) struct TargetOptions {
-    /// The database that `apply` writes; PG* variables apply
+    /// Where `apply` delivers: a database, for which PG* variables apply; https://…; or file:///DIR
     #[arg(
         long,
         value_name = "URL",

@@ -106,6 +106,7 @@ pub(crate) trait BatchLog {
     fn last(&self) -> Result<Option<(i64, String)>>;
     /// Another connector that has batches in this change table.
     fn other_writer(&self, change_table: &TableName) -> Result<Option<String>>;
+    fn lists(&self, change_table: &TableName) -> Result<bool>;
     /// Removes old batches with their rows in the change tables, but never the newest.
     fn remove_written_before(&self, limit: Stamp) -> Result<()>;
 }

@@ -65,7 +65,10 @@ impl Feed {
             return Ok(Unapplied::Nothing);
         };
         if position.lsn > 0 && position.connector != *connector {
-            let cause = format!("the topic {topic} has been created anew");
+            let cause = match position.connector.as_str() {
+                "" => "the target has lost its position".to_owned(),
+                _ => format!("the topic {topic} has been created anew"),
+            };
             return Ok(Unapplied::Gap(cause));
         }
         let mut cycles = self.ended(position, connector, &own_topics)?;

@@ -162,16 +162,21 @@ impl Folded {
         self.tables.iter().map(|table| &table.mapping.source)
     }
 
-    /// Visits all rows, those of headers before those of their details.
-    pub(in crate::apply) fn each_row(&self, observer: &Observer, visit: VisitRow) -> Result<()> {
+    /// The places in [`Self::tables`], those of headers before those of their details.
+    pub(in crate::apply) fn order(&self) -> Vec<usize> {
         let places = BTreeMap::from_iter(self.sources().map(ToString::to_string).zip(0..));
         let mut references = Vec::new();
         for (detail, table) in self.tables.iter().enumerate() {
             let headers = table.headers.iter().filter_map(|label| places.get(label));
             references.extend(headers.map(|&header| (detail, header)));
         }
+        headers_first(self.tables.len(), references.into_iter()).concat()
+    }
+
+    /// Visits all rows, in that order of their tables.
+    pub(in crate::apply) fn each_row(&self, observer: &Observer, visit: VisitRow) -> Result<()> {
         let contents = self.tables(observer);
-        for place in headers_first(contents.len(), references.into_iter()).concat() {
+        for place in self.order() {
             let table = &self.tables[place];
             let topic = Rc::from(table.topic.as_str());
             contents[place].each_chunk(&mut |rows| {

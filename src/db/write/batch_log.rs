@@ -56,6 +56,14 @@ impl<D: TargetServer> BatchLog for SqlBatchLog<'_, D> {
         Ok(others.pop().map(|(_, other)| other))
     }
 
+    fn lists(&self, change_table: &TableName) -> Result<bool> {
+        let (ours, name) = (self.ours(), D::literal(&change_table.to_string()));
+        let query = format!(
+            "SELECT MAX(batch), connector FROM {ours} AND change_table = {name} GROUP BY connector"
+        );
+        Ok(!self.server.numbered_texts(&query)?.is_empty())
+    }
+
     fn remove_written_before(&self, limit: Stamp) -> Result<()> {
         let ours = self.ours();
         let limit = D::literal(&micros(limit).strftime("%F %T%.6f").to_string());

@@ -42,7 +42,7 @@ fn the_queries_of_the_docs_read_qliks_layout_beside_a_replica() {
     );
     assert_eq!(
         ask(&zeros, &upto),
-        [[Some("f".to_owned())]],
+        [[Some("0".to_owned())]],
         "it is not behind"
     );
 
@@ -99,9 +99,15 @@ fn a_flat_update_has_no_mask_and_nothing_is_passed_over_or_mixed_up() {
         unreachable!()
     };
     target.execute("DELETE FROM strandline.applied");
-    job.outlet
-        .apply(&source, &[rename[0], rename[1], "--reload"]);
+    job.outlet.apply(&source, &rename);
     assert_eq!(job.lines()[0], "replace");
+
+    let Outlet::Tables(target) = &job.outlet else {
+        unreachable!()
+    };
+    target.execute("DELETE FROM strandline.batches");
+    source.cycle("UPDATE item SET qty = 1");
+    try_apply(&job, &source, &rename).fails(2, &["item__ct", "another program"]);
 }
 
 #[test]
@@ -141,4 +147,26 @@ fn a_column_that_narrows_keeps_its_old_values() {
         let prices = target.column("SELECT price FROM item__ct ORDER BY header__change_seq");
         assert_eq!(prices, ["1.005", "1.0"]);
     }
+}
+
+#[test]
+fn a_late_subscriber_skips_the_past_once_and_reloads_within_its_choice() {
+    let source = Rig::new(
+        "CREATE TABLE sale (id int PRIMARY KEY); CREATE TABLE secret (id int PRIMARY KEY);
+         CREATE TABLE line (id int PRIMARY KEY, sale int REFERENCES sale);
+         INSERT INTO sale VALUES (1); INSERT INTO line VALUES (1, 1); INSERT INTO secret VALUES (1)",
+    );
+    let (source, mut job) = (source.loaded(), Job::new(Outlet::tables(Rig::new(""))));
+    let mut apply = |options: &[&str]| {
+        job.outlet.apply(&source, options);
+        job.lines()
+    };
+    let from_now = ["--except", "secret", "--from", "now"];
+    assert_eq!(apply(&from_now), [""; 0]);
+    source.cycle("INSERT INTO sale VALUES (2)");
+    assert_eq!(apply(&from_now), ["changes", "I sale 2 id"]);
+    let line = "I line 1 id,sale";
+    assert_eq!(apply(&["--reload", "--table", "line"]), ["replace", line]);
+    let all = ["replace", "I sale 1 id", "I sale 2 id", line];
+    assert_eq!(apply(&["--reload", "--except", "secret"]), all);
 }

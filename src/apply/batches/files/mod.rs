@@ -115,6 +115,11 @@ impl Sink for FileSink {
         Ok(Answer::Done)
     }
 
+    /// A write costs no round trip, and so little stays in the processor's cache.
+    fn batch_bytes(&self) -> usize {
+        64 << 10
+    }
+
     fn write_in_bulk(&mut self, mutations: &mut [Mutation]) -> Result<bool> {
         self.append(mutations.iter())?;
         Ok(true)

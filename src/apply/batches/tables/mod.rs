@@ -91,6 +91,15 @@ impl ChangeTableSink {
                      its own; give this one another place with --schema or --rename"
                 )));
             }
+            let is_listed = log.lists(&name)?;
+            drop(log);
+            if !is_listed && !self.target.is_empty(&table.mapping)? {
+                return Err(Kind::Config.error(format!(
+                    "{name} has rows that {} does not list, so another program wrote them; \
+                     move them away, or give ours another place with --schema or --rename",
+                    self.log.table
+                )));
+            }
             self.names.insert(source.clone(), name);
         }
         Ok(placement.columns)
@@ -147,7 +156,7 @@ impl ChangeTableSink {
         Ok(Bookmark {
             batch,
             last_seq: last_seq.parse().map_err(damaged)?,
-            position: Position::default(),
+            position: Position::lost(),
         })
     }
 
