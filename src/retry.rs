@@ -24,6 +24,19 @@ pub(crate) enum Backoff {
     },
 }
 
+impl Backoff {
+    /// The pause after an attempt that follows so many failed ones, which began so long ago.
+    pub(crate) fn pause(self, failures: u32, elapsed: Duration) -> Duration {
+        match self {
+            Self::Fixed(pause) => pause,
+            Self::Doubling { first, longest } => first
+                .saturating_mul(2_u32.saturating_pow(failures))
+                .min(longest),
+            Self::Proportional { shortest, longest } => (elapsed / 4).clamp(shortest, longest),
+        }
+    }
+}
+
 /// What came of an attempt that does not give up. An attempt that gives up returns an error.
 pub(crate) enum Attempt<T> {
     Done(T),
@@ -52,15 +65,7 @@ impl Retries {
 
     /// The pause that follows if this attempt fails.
     pub(crate) fn next_pause(&self) -> Duration {
-        match self.backoff {
-            Backoff::Fixed(pause) => pause,
-            Backoff::Doubling { first, longest } => first
-                .saturating_mul(2_u32.saturating_pow(self.count))
-                .min(longest),
-            Backoff::Proportional { shortest, longest } => {
-                (self.elapsed() / 4).clamp(shortest, longest)
-            }
-        }
+        self.backoff.pause(self.count, self.elapsed())
     }
 }
 

@@ -7,7 +7,7 @@ use std::mem::take;
 use super::feed::Backlog;
 use super::refusals::OnRefused;
 use super::retries::Checking;
-use super::session::Session;
+use super::session::{CountsByTable, Session};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::observe::Phase;
@@ -37,12 +37,7 @@ pub(super) fn apply(session: &mut Session, mut backlog: Backlog) -> Result<()> {
                 let mapping = &session.feed.mappings[event.mapping];
                 let at = session.position.valid_from;
                 batcher.push(session.sink.as_mut(), &event, mapping, at)?;
-                let [creates, updates, deletes] = counts.entry(event.mapping).or_default();
-                match event.body.op {
-                    Op::Read | Op::Create => *creates += 1,
-                    Op::Update => *updates += 1,
-                    Op::Delete => *deletes += 1,
-                }
+                count_event(&mut counts, event.mapping, event.body.op);
             }
             session.observer.count_row();
         }
@@ -66,4 +61,15 @@ pub(super) fn apply(session: &mut Session, mut backlog: Backlog) -> Result<()> {
     batcher.check_none_waits()?;
     session.applied.checking_cycles = Checking::AtCommit;
     events.finish()
+}
+
+/// `place` is that of the event's mapping.
+#[inline]
+pub(super) fn count_event(counts: &mut CountsByTable, place: usize, op: Op) {
+    let [creates, updates, deletes] = counts.entry(place).or_default();
+    match op {
+        Op::Read | Op::Create => *creates += 1,
+        Op::Update => *updates += 1,
+        Op::Delete => *deletes += 1,
+    }
 }

@@ -23,13 +23,16 @@ use super::sign_in::{self, Token};
 use crate::config::Secret;
 use crate::error::{Error, Kind, Result, root_cause, show_duration};
 use crate::observe::{self, Observer};
+use crate::retry::Backoff;
 use crate::target::Refusal;
 use crate::{pem, stop};
 
 /// So much is read of the answer to a write.
 pub(super) const ANSWER_BYTES: usize = 64 << 10;
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::Doubling {
+    first: Duration::from_millis(50),
+    longest: Duration::from_secs(30),
+};
 /// How long a wait lasts before it looks at the stop signal.
 const TICK: Duration = Duration::from_millis(100);
 const GUARD_EVERY: Duration = Duration::from_millis(500);
@@ -360,10 +363,10 @@ impl Client {
             self.warned_at = Some(Instant::now());
         }
         self.failure = Some(error);
-        let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(call.failures));
+        let pause = BACKOFF.pause(call.failures, self.progress_at.elapsed());
         // Senders that have failed together should not come back together.
         let share = 0.5 + f64::from(uuid::Uuid::new_v4().as_bytes()[0]) / 512.0;
-        let pause = pause.min(LONGEST_PAUSE).mul_f64(share);
+        let pause = pause.mul_f64(share);
         let not_before = Instant::now() + pause.max(asked.unwrap_or_default());
         call.not_before = not_before;
         call.failures = call.failures.saturating_add(1);

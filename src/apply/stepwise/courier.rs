@@ -8,6 +8,7 @@ use std::mem::take;
 
 use super::links::Links;
 use super::ties::{self, Bond, Holds, Parcel, Token};
+use crate::apply::cycles::count_event;
 use crate::apply::lot::Lot;
 use crate::apply::mutation::Mutation;
 use crate::apply::refusals::OnRefused;
@@ -110,15 +111,10 @@ impl Courier {
     /// `place` is that of the row's mapping.
     #[inline]
     pub(super) fn push(&mut self, session: &mut Session, place: usize, row: Parcel) -> Result<()> {
-        let [creates, updates, deletes] = self.counts.entry(place).or_default();
-        match row.mutation.op {
-            Op::Read | Op::Create => *creates += 1,
-            Op::Update => *updates += 1,
-            Op::Delete => {
-                *deletes += 1;
-                let freed = row.gives().filter(|token| token.is(Bond::Unique));
-                self.step.freed.extend(freed);
-            }
+        count_event(&mut self.counts, place, row.mutation.op);
+        if row.mutation.op == Op::Delete {
+            let freed = row.gives().filter(|token| token.is(Bond::Unique));
+            self.step.freed.extend(freed);
         }
         self.step.keys.insert(row.key());
         self.step.held += usize::from(self.queue.blocks(&row));

@@ -21,6 +21,7 @@ use super::request::unpublished;
 use super::session::Session;
 use crate::config::{TableName, TablePattern};
 use crate::error::{Kind, Result, some_of};
+use crate::retry::Backoff;
 use crate::target::TableMapping;
 use crate::target::queue::Reason;
 use courier::Courier;
@@ -28,7 +29,10 @@ pub(super) use cycles::send_cycles;
 pub(super) use load::{resume_load, send_load};
 pub(super) use ties::{Holds, Parcel, Token};
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const BACKOFF: Backoff = Backoff::Doubling {
+    first: Duration::from_secs(1),
+    longest: Duration::from_secs(60),
+};
 
 pub(crate) trait Outlet {
     /// Sends the rows, none before an earlier one that it awaits has been accepted. Gives a reason
@@ -82,6 +86,5 @@ pub(super) fn send_parked(session: &mut Session) -> Result<Duration> {
     let mut courier = Courier::new(session)?;
     courier.retry(session, |_| true)?;
     courier.check_none_waits(session)?;
-    let seconds = 2_u64.saturating_pow(courier.fewest_retries().saturating_sub(1));
-    Ok(Duration::from_secs(seconds).min(LONGEST_PAUSE))
+    Ok(BACKOFF.pause(courier.fewest_retries().saturating_sub(1), Duration::ZERO))
 }
