@@ -65,7 +65,10 @@ pub(super) fn retry_after(value: &str, now: Timestamp) -> Option<Duration> {
 /// The start of an answer's body as one line, without any of the secrets that it may repeat.
 pub(super) fn quote<'a>(body: &[u8], secrets: impl Iterator<Item = &'a str>) -> String {
     let mut text = String::from_utf8_lossy(body).into_owned();
-    for secret in secrets.filter(|secret| secret.len() >= SHORTEST_SECRET) {
+    let mut secrets = Vec::from_iter(secrets.filter(|secret| secret.len() >= SHORTEST_SECRET));
+    // One may be a part of another.
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    for secret in secrets {
         text = text.replace(secret, "<secret>");
     }
     let printable = |c: char| if c.is_control() { ' ' } else { c };

@@ -12,10 +12,14 @@ use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::{Config, PasswordSource, Secret, TargetConfig, TokenSource};
+use crate::config::{
+    Config, PasswordSource, Piece, RouteConfig, Secret, TargetConfig, TokenSource, Upsert,
+};
 use crate::error::{Error, Kind, Result};
 
 const LONGEST_NAME: usize = 80;
+/// A shorter segment of a path is a word, such as `orders`, that a refusal needs to make sense.
+const SHORTEST_SECRET_SEGMENT: usize = 8;
 
 /// How hard the target is pressed, and for how long.
 #[derive(Clone, Copy)]
@@ -59,14 +63,13 @@ impl Destination {
     ) -> Result<Self> {
         let mut url = parse(url)?;
         let mut headers = HeaderMap::new();
-        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let mut secrets = Vec::from_iter(url.query_pairs().map(|(_, value)| value.into_owned()));
-        secrets.extend(url.query().map(str::to_owned));
+        let mut secrets = secrets_in(&url);
+        secrets.extend(config.routes.iter().flat_map(secrets_in_route));
         if !url.username().is_empty() || url.password().is_some() {
             let [user, password] = [url.username(), url.password().unwrap_or("")].map(decoded);
             let basic = BASE64_STANDARD.encode(format!("{user}:{password}"));
             headers.insert(AUTHORIZATION, sensitive(&format!("Basic {basic}"))?);
-            secrets.extend([password, basic]);
+            secrets.push(basic);
         }
         let _ = (url.set_username(""), url.set_password(None));
         let is_legal = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
@@ -137,6 +140,56 @@ impl Destination {
             .query()
             .map_or(0, |query| xxh3_64(query.as_bytes()))
     }
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// An answer may repeat a part of a URL as it was sent, or decoded.
+fn spellings(text: &str) -> [String; 3] {
+    [
+        text.to_owned(),
+        decoded(text),
+        decoded(&text.replace('+', " ")),
+    ]
+}
+
+fn query_values(query: &str) -> impl Iterator<Item = &str> {
+    query
+        .split('&')
+        .map(|pair| pair.split_once('=').map_or(pair, |(_, value)| value))
+}
+
+fn secrets_in(url: &Url) -> Vec<String> {
+    let (path, query) = (url.path().trim_matches('/'), url.query().unwrap_or(""));
+    let mut parts = vec![url.username(), url.password().unwrap_or(""), path, query];
+    parts.extend(
+        path.split('/')
+            .filter(|it| it.len() >= SHORTEST_SECRET_SEGMENT),
+    );
+    parts.extend(query_values(query));
+    parts.into_iter().flat_map(spellings).collect()
+}
+
+/// The values that are written out in the queries of its requests.
+fn secrets_in_route(route: &RouteConfig) -> Vec<String> {
+    let mut endpoints = Vec::from_iter(route.delete.iter().chain(&route.get));
+    match &route.upsert {
+        Upsert::One(upsert) => endpoints.push(upsert),
+        Upsert::Apart { create, update } => endpoints.extend([create, update]),
+    }
+    let mut secrets = Vec::new();
+    for endpoint in endpoints {
+        // A column's value ends the text before it, as the next pair would.
+        let written = String::from_iter(endpoint.pieces.iter().map(|piece| match piece {
+            Piece::Text(text) => text.as_str(),
+            Piece::Column(_) => "&",
+        }));
+        let query = written.split_once('?').map_or("", |(_, query)| query);
+        secrets.extend(query_values(query).flat_map(spellings));
+    }
+    secrets
 }
 
 fn parse(text: &str) -> Result<Url> {

@@ -31,7 +31,7 @@ fn routed_customers() -> Rig {
 fn a_wrong_url_or_right_stops_it_and_no_secret_is_shown() {
     let (rig, application) = (routed_customers(), Application::start());
     rig.configure("target.headers = { x-api-key = 'hush-key' }");
-    let url = application.url.replace("//", "//me:hush-password@") + "?token=hush-query";
+    let url = application.url.replace("//", "//hush-user:hush-password@") + "?token=hush-query";
     let elsewhere = format!("{}/moved", application.url);
     let mut logs = String::new();
     for (status, fact) in [
@@ -54,13 +54,15 @@ fn a_wrong_url_or_right_stops_it_and_no_secret_is_shown() {
     );
     assert_eq!(
         ["authorization", "x-api-key"].map(|name| calls[0].header(name)),
-        ["Basic bWU6aHVzaC1wYXNzd29yZA==", "hush-key"]
+        ["Basic aHVzaC11c2VyOmh1c2gtcGFzc3dvcmQ=", "hush-key"]
     );
 
     // An answer may be huge, and may repeat the request.
+    let url = url.replace("/v1", "/v1/hush-path");
+    rig.configure("route = [{ table = 'customers', upsert = 'PUT /c/{id}?v={id}&key=hush%2Droute', delete = 'skip' }]");
     application.rule(|call| {
         let echo = format!(
-            "{} {:?} {}",
+            "{} hush-user hush-path hush-route {:?} {}",
             call.path,
             call.header("x-api-key"),
             "x".repeat(8 << 20)
