@@ -34,6 +34,15 @@ const LOOK_AGAIN: Duration = Duration::from_millis(200);
 const SIGN_OF_LIFE: Duration = Duration::from_secs(5);
 /// What an answer may have beyond twice the row.
 const SPARE_ANSWER_BYTES: usize = 1 << 20;
+/// The memory for rows that differ. Further ones are only counted.
+const SUSPECT_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub(crate) missing: u64,
+    pub(crate) extra: u64,
+    pub(crate) differing: u64,
+}
 
 pub(crate) enum Finding {
     Missing,
@@ -49,6 +58,8 @@ pub(crate) struct TableFindings {
     pub(crate) in_flight: u64,
     /// Each with its key as JSON.
     pub(crate) findings: Vec<(String, Finding)>,
+    /// The rows beyond those. Any that are in flight count too.
+    pub(crate) unlisted: Tally,
 }
 
 pub(crate) struct Reconciled {
@@ -95,7 +106,7 @@ pub(crate) fn reconcile(
         tables: Vec::new(),
         open: HashMap::new(),
         asked: 0,
-        suspects: Vec::new(),
+        suspects: Suspects::default(),
     };
     for mapping in tables.iter().map(Contents::mapping) {
         if let Some(config) = route_of(&mapping.source) {
@@ -118,16 +129,17 @@ pub(crate) fn reconcile(
     }
 
     let mut found = Vec::new();
-    for (table, (_, digest)) in tables.iter().zip(folded.digests()?) {
+    for (place, (table, (_, digest))) in tables.iter().zip(folded.digests()?).enumerate() {
         found.push(TableFindings {
             table: table.mapping().source.clone(),
             topic: table.topic.to_owned(),
             rows: digest.rows,
             in_flight: 0,
             findings: Vec::new(),
+            unlisted: reader.suspects.unlisted.remove(&place).unwrap_or_default(),
         });
     }
-    let mut suspects = reader.suspects;
+    let mut suspects = reader.suspects.listed;
     suspects.sort_by(|a, b| (a.table, &a.key).cmp(&(b.table, &b.key)));
     suspects.dedup_by(|a, b| (a.table, &a.key) == (b.table, &b.key));
     let row_of = |it: &Suspect| identity(tables[it.table].mapping(), &it.key);
@@ -239,6 +251,36 @@ struct Suspect {
     finding: Finding,
 }
 
+#[derive(Default)]
+struct Suspects {
+    listed: Vec<Suspect>,
+    bytes: usize,
+    /// By the place of their table.
+    unlisted: HashMap<usize, Tally>,
+}
+
+impl Suspects {
+    fn push(&mut self, suspect: Suspect) {
+        if self.bytes >= SUSPECT_BYTES {
+            let tally = self.unlisted.entry(suspect.table).or_default();
+            match suspect.finding {
+                Finding::Missing => tally.missing += 1,
+                Finding::Extra => tally.extra += 1,
+                Finding::Differing(_) => tally.differing += 1,
+            }
+            return;
+        }
+        self.bytes += size_of::<Suspect>() + suspect.key.len();
+        if let Finding::Differing(fields) = &suspect.finding {
+            self.bytes += fields
+                .iter()
+                .map(|it| size_of::<String>() + it.len())
+                .sum::<usize>();
+        }
+        self.listed.push(suspect);
+    }
+}
+
 /// A row that has been asked for.
 struct Question {
     table: usize,
@@ -253,7 +295,7 @@ struct Reader<'a> {
     tables: Vec<(&'a TableMapping, Route)>,
     open: HashMap<usize, Question>,
     asked: usize,
-    suspects: Vec<Suspect>,
+    suspects: Suspects,
 }
 
 impl Reader<'_> {
@@ -297,12 +339,13 @@ impl Reader<'_> {
         };
         let key = row.key.to_vec();
         let Ok(url) = path.url(&self.destination.url, mapping, row) else {
-            let finding = Finding::Missing;
-            self.suspects.extend(body.map(|_| Suspect {
-                table,
-                key,
-                finding,
-            }));
+            if body.is_some() {
+                self.suspects.push(Suspect {
+                    table,
+                    key,
+                    finding: Finding::Missing,
+                });
+            }
             return Ok(());
         };
         let request = Request {

@@ -27,6 +27,9 @@ pub(crate) fn run(
             topic: table.topic,
             rows: table.rows,
             in_flight: table.in_flight,
+            missing: table.unlisted.missing,
+            extra: table.unlisted.extra,
+            differing: table.unlisted.differing,
             ..TableReport::default()
         };
         for (key, finding) in table.findings {
