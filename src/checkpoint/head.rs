@@ -44,6 +44,9 @@ pub(crate) struct Head {
     pub(crate) form: Form,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) sync: Option<SyncState>,
+    /// The tables' links have been recorded, so a table without any has no such constraint.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) has_links: bool,
 }
 
 impl Head {

@@ -53,7 +53,7 @@ impl Courier {
             step_rows = outlet.step_rows();
         }
         let mut courier = Self {
-            links: Links::new(&session.feed.checkpoint, &session.position.choice),
+            links: Links::new(&session.feed.checkpoint, &session.position.choice)?,
             queue: Queue::new(usize::MAX, Holds::default()),
             batch: Vec::new(),
             batch_bytes: 0,

@@ -14,6 +14,7 @@ use crate::checkpoint::Checkpoint;
 use crate::checkpoint::links::StoredReference;
 use crate::config::TableName;
 use crate::delta::order::headers_first;
+use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::envelope::Op;
 use crate::event::key;
@@ -58,7 +59,14 @@ pub(super) struct Links {
 }
 
 impl Links {
-    pub(super) fn new(checkpoint: &Checkpoint, choice: &Choice) -> Self {
+    pub(super) fn new(checkpoint: &Checkpoint, choice: &Choice) -> Result<Self> {
+        if !checkpoint.head.has_links {
+            return Err(Kind::Held.error(
+                "the connector has not recorded the tables' references and unique columns, by \
+                 which an HTTP target's rows are ordered; let `strandline run` of this release \
+                 end one cycle",
+            ));
+        }
         let current = current_tables(checkpoint).into_iter();
         let named = current.filter_map(|(label, (_, state))| Some((label.parse().ok()?, state)));
         let mut states: Vec<(TableName, _)> = named.collect();
@@ -66,14 +74,7 @@ impl Links {
         let places = HashMap::<_, _>::from_iter(states.iter().map(|it| it.0.to_string()).zip(0..));
         let mut references = Vec::new();
         for (detail, (_, state)) in states.iter().enumerate() {
-            let mut stored = state.links.references.clone();
-            // An older connector names no columns, so each detail counts as one of every header.
-            if stored.is_empty() {
-                stored.extend(state.headers.iter().map(|header| StoredReference {
-                    header: header.clone(),
-                    ..StoredReference::default()
-                }));
-            }
+            let stored = state.links.references.clone();
             let placed = |it: StoredReference| Some((detail, *places.get(&it.header)?, it));
             references.extend(stored.into_iter().filter_map(placed));
         }
@@ -125,11 +126,11 @@ impl Links {
                 );
             }
         }
-        Self {
+        Ok(Self {
             by_table,
             groups,
             by_mapping: HashMap::new(),
-        }
+        })
     }
 
     /// Differs if the order of a load would.

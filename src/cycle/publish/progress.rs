@@ -105,6 +105,7 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
     }
     record_headers(checkpoint, plan);
     if side == Side::Source {
+        checkpoint.head.has_links = true;
         for (table, links) in plan.tables.iter().zip(TableLinks::of(plan)) {
             if checkpoint.table(table).is_some() {
                 checkpoint.table_mut(table).links = links;

@@ -299,6 +299,26 @@ fn a_value_stays_in_its_segment_of_the_path() {
 }
 
 #[test]
+fn it_waits_for_the_links_that_an_idle_cycle_records() {
+    let (rig, application) = (routed_shop(), shop_application());
+    let state = rig.topic("state");
+    let records = rig.kafka.read(|topic| topic == state);
+    let mut heads = records
+        .iter()
+        .filter_map(|it| serde_json::from_slice::<Value>(it.value.as_deref()?).ok());
+    let mut head = heads.rfind(|it| it["has_links"] == true).unwrap();
+    head.as_object_mut().unwrap().remove("has_links");
+    rig.kafka
+        .produce(&state, b"1 head", Some(head.to_string().as_bytes()));
+    rig.deliver(&application.url, &["--timeout", "2s"])
+        .says(&["of this release"]);
+    assert!(application.take_calls().is_empty());
+    rig.publishes(&[]);
+    rig.deliver(&application.url, &[]).succeeds();
+    rig.assert_delivered(&application, &TABLES);
+}
+
+#[test]
 fn a_wrong_route_or_target_section_is_refused_with_its_key() {
     let rig = Rig::new("");
     let with = |keys: &str| format!("route = [{{ table = 't', delete = 'skip', {keys} }}]");
