@@ -35,6 +35,7 @@ struct End<Column> {
     role: Role,
     /// The same at both ends of a reference.
     constraint: u64,
+    /// Empty for a mapping that lacks one of them.
     columns: Vec<Column>,
     is_inexact: bool,
     /// The header is the detail's own table, or refers back to it.
@@ -149,21 +150,21 @@ impl Links {
             .count()
     }
 
-    /// A constraint does not apply to a mapping that lacks one of its columns.
+    /// An older mapping may have a constraint's columns under other names.
     fn ends(&mut self, mapping: &TableMapping) -> Rc<[End<usize>]> {
         let place = |end: &End<String>| {
             let places = end.columns.iter().map(|it| mapping.row.position(it));
-            Some(End {
+            End {
                 role: end.role,
                 constraint: end.constraint,
-                columns: places.collect::<Option<_>>()?,
+                columns: places.collect::<Option<_>>().unwrap_or_default(),
                 is_inexact: end.is_inexact,
                 is_inner: end.is_inner,
-            })
+            }
         };
         let ends = self.by_mapping.entry(mapping.ids).or_insert_with(|| {
             let named = self.by_table.get(&mapping.source).into_iter().flatten();
-            named.filter_map(place).collect()
+            named.map(place).collect()
         });
         ends.clone()
     }
@@ -207,13 +208,21 @@ impl Links {
                     (Role::Unique, Value::Unknown) => gives.push(named(Bond::Guess, "unknown")),
                 }
             }
+            let [any, unknown] = ["any", "unknown"].map(|name| named(Bond::Table, name));
             match (end.role, new) {
-                (_, None) => {}
-                (Role::Detail, Some(it)) => awaits.push(Token::new(Bond::Header, it)),
-                (Role::Header, Some(it)) => gives.push(Token::new(Bond::Header, it)),
-                (Role::Unique, Some(it)) => {
+                (_, Value::None) => {}
+                (Role::Detail, Value::Known(it)) => {
+                    awaits.extend([Token::new(Bond::Header, it), unknown])
+                }
+                (Role::Detail, Value::Unknown) => awaits.push(any),
+                (Role::Header, Value::Known(it)) => {
+                    gives.extend([Token::new(Bond::Header, it), any])
+                }
+                (Role::Header, Value::Unknown) => gives.extend([unknown, any]),
+                (Role::Unique, Value::Known(it)) => {
                     awaits.extend([Token::new(Bond::Unique, it), named(Bond::Guess, "unknown")]);
                 }
+                (Role::Unique, Value::Unknown) => awaits.push(named(Bond::Guess, "unknown")),
             }
         }
         Parcel {
@@ -226,7 +235,22 @@ impl Links {
 
 impl End<usize> {
     /// The value that the row has after the mutation, and those that the sink may have had instead.
-    fn change(&self, mutation: &Mutation) -> (Option<u64>, [Value; 2]) {
+    fn change(&self, mutation: &Mutation) -> (Value, [Value; 2]) {
+        if self.columns.is_empty() {
+            let unknown_if = |is_there| {
+                if is_there {
+                    Value::Unknown
+                } else {
+                    Value::None
+                }
+            };
+            let had_row =
+                matches!(mutation.op, Op::Update | Op::Delete) || mutation.before.is_some();
+            return (
+                unknown_if(mutation.op != Op::Delete),
+                [unknown_if(had_row), Value::None],
+            );
+        }
         let (layout, image) = (&mutation.mapping.row, mutation.row().image);
         let is_in_key = self.columns.iter().all(|&it| !layout.fields[it].nullable);
         // A flat delete and a tombstone have only the key's columns.
@@ -241,11 +265,11 @@ impl End<usize> {
         };
         let before = mutation.before.as_deref().map(old);
         if mutation.op == Op::Delete {
-            return (None, [before.unwrap_or(Value::None), old(image)]);
+            return (Value::None, [before.unwrap_or(Value::None), old(image)]);
         }
-        let new = self.hash(layout, image);
+        let new = self.hash(layout, image).map_or(Value::None, Value::Known);
         let lost = match before {
-            Some(value) if Some(value) == new.map(Value::Known) => Value::None,
+            Some(value) if value == new => Value::None,
             Some(value) => value,
             None if mutation.op == Op::Update && !is_in_key => Value::Unknown,
             None => Value::None,
@@ -255,6 +279,7 @@ impl End<usize> {
 
     /// `None` if a column is NULL: such a row refers to nothing, and collides with none.
     fn hash(&self, layout: &Layout, image: &[u8]) -> Option<u64> {
+        self.columns.first()?;
         let mut bytes = Vec::new();
         for &place in &self.columns {
             let (field, value) = (&layout.fields[place], layout.values(image).nth(place)??);

@@ -22,6 +22,8 @@ pub(super) enum Bond {
     Release,
     /// A row gives up a unique value, and another takes it.
     Unique,
+    /// As `Header`, for events that lack the columns: any header may be the detail's.
+    Table,
     /// The values are not known. Such rows keep their order, but one that is refused holds none up,
     /// since it may be they that clear its way.
     Guess,
