@@ -31,6 +31,8 @@ pub(super) struct Courier {
     step_rows: usize,
     step: Step,
     counts: CountsByTable,
+    /// Amid a cycle, the number from which on events are known to be its own. Otherwise 0.
+    pub(super) amid_from: i64,
 }
 
 /// What has come since the position was stored.
@@ -60,6 +62,7 @@ impl Courier {
             step_rows,
             step: Step::default(),
             counts: CountsByTable::new(),
+            amid_from: 0,
         };
         let (lot, _) = session.lot(&session.position.parked.clone())?;
         let has_caught_up = session.position.lsn == session.feed.checkpoint.head.lsn;
@@ -141,7 +144,7 @@ impl Courier {
         self.step.held = 0;
         if self.lot().is_overfull() {
             // The way may be clear by now. A row's second version has not been stored, and waits.
-            let mut keys = HashSet::new();
+            let mut keys = self.maybe_orphaned();
             self.count_retries(|_| true);
             let is_first = |it: &Waiting<Parcel>| keys.insert(it.item.key());
             self.queue
@@ -182,7 +185,11 @@ impl Courier {
         session: &mut Session,
         is_chosen: impl Fn(&Mutation) -> bool,
     ) -> Result<()> {
-        let is_due = |it: &Waiting<Parcel>| it.refusal().is_none() || is_chosen(&it.item.mutation);
+        let orphans = self.maybe_orphaned();
+        let is_due = |it: &Waiting<Parcel>| match it.refusal() {
+            None => !orphans.contains(&it.item.key()),
+            Some(_) => is_chosen(&it.item.mutation),
+        };
         let mut has_sent = false;
         // A row that is accepted may clear the way for one before it.
         loop {
@@ -200,6 +207,18 @@ impl Courier {
             self.store(session, 0)?;
         }
         Ok(())
+    }
+
+    /// The keys of the untried details whose header this cycle may have cancelled. If it has, the
+    /// rest of the cycle replaces them.
+    fn maybe_orphaned(&self) -> HashSet<Token> {
+        let rows = self.queue.waiting().iter();
+        let given = HashSet::<_>::from_iter(rows.clone().flat_map(|it| it.item.gives()));
+        let is_lacking = |token: Token| token.is(Bond::Header) && !given.contains(&token);
+        rows.filter(|it| it.refusal().is_none() && it.item.mutation.lsn < self.amid_from)
+            .filter(|it| it.item.awaits().any(is_lacking))
+            .map(|it| it.item.key())
+            .collect()
     }
 
     fn count_retries(&mut self, is_chosen: impl Fn(&Mutation) -> bool) {

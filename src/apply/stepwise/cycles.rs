@@ -20,10 +20,13 @@ pub(in crate::apply) fn send_cycles(session: &mut Session, mut backlog: Backlog)
         .enter(Phase::Apply, None, Some(backlog.count()));
     let mut courier = Courier::new(session)?;
     let stops = session.options.on_refused == OnRefused::Stop;
-    if stops {
+    let undecodable = backlog.undecodable();
+    if stops && !courier.is_empty() {
+        let (cycles, _) = backlog.in_order()?;
+        let begun = cycles.first().filter(|cycle| cycle.is_begun);
+        courier.amid_from = begun.map_or(0, |cycle| cycle.first_lsn);
         courier.retry(session, |_| true)?;
     }
-    let undecodable = backlog.undecodable();
     loop {
         // Rows may wait until this event has been sent.
         let mut awaited = 0;
@@ -46,12 +49,14 @@ pub(in crate::apply) fn send_cycles(session: &mut Session, mut backlog: Backlog)
                 cycle.pass_up_to(&mut session.position, cycle.first_lsn - 1);
                 courier.end_step(session, 0)?;
             }
+            courier.amid_from = cycle.first_lsn;
             for lsn in cycle.first_lsn..=cycle.last_lsn {
                 let event = events.take(lsn);
                 let event = event.map_err(|error| undecodable.clone().unwrap_or(error))?;
                 send_event(session, &mut courier, cycle, &event)?;
             }
             cycle.pass(&mut session.position);
+            courier.amid_from = 0;
             courier.end_step(session, 1)?;
             courier.retry(session, |row| {
                 stops || cycle.is_begun || row.lsn >= cycle.first_lsn
