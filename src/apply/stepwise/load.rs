@@ -28,10 +28,15 @@ pub(in crate::apply) fn send_load(
 ) -> Result<()> {
     let tables = BTreeSet::from_iter(load.folded.sources().cloned());
     let old = &session.position;
-    // The tombstone of a parked delete may have expired.
-    let deletes = old.parked.iter().filter(|row| row.operation() == "delete");
-    let deletes = deletes.filter(|row| tables.contains(&row.table));
-    next.parked.splice(..0, deletes.cloned());
+    if load.cycles == 0 {
+        // The loaded versions take these rows' places, so a header stays ahead of its details.
+        next.parked.clone_from(&old.parked);
+    } else {
+        // The tombstone of a parked delete may have expired.
+        let deletes = old.parked.iter().filter(|row| row.operation() == "delete");
+        let deletes = deletes.filter(|row| tables.contains(&row.table));
+        next.parked.splice(..0, deletes.cloned());
+    }
     let is_interrupted = old.sending.is_some() || (old.has_begun() && old.lsn == 0);
     next.sending = Some(Sending {
         tables,
