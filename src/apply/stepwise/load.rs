@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::courier::Courier;
 use super::load_order::{self, Deleted};
-use crate::apply::feed::Folded;
+use crate::apply::feed::{Folded, Unapplied};
 use crate::apply::load::Load;
 use crate::apply::mutation::Mutation;
 use crate::apply::position::{Position, Sending};
@@ -60,6 +60,11 @@ pub(in crate::apply) fn resume_load(session: &mut Session) -> Result<()> {
     let own_topics = session.feed.describe_own_topics()?;
     let connector = own_topics.get(&session.feed.names.state);
     if connector.is_some_and(|state| state.id != position.connector) {
+        return Ok(());
+    }
+    // With the events after the load, the topics may have lost its rows.
+    session.feed.look_around_next();
+    if matches!(session.feed.since(&position)?, Unapplied::Gap(_)) {
         return Ok(());
     }
     tracing::info!(rows = sending.done, "going on with a load");

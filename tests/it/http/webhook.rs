@@ -123,6 +123,15 @@ fn a_kill_amid_a_cycle_or_a_load_repeats_only_its_last_batches_under_their_ids()
     let second = take_ids();
     assert_eq!((&first[32..], second.len()), (&second[..8], 80 - 32 + 1));
     assert_eq!(versions("35"), [0, 1, 2].map(|n| json!({"id": 35, "n": n})));
+
+    // After another gap it begins anew, since the topics may no longer have its rows.
+    let reload = [&options[..], &["--reload"]].concat();
+    assert!(rig.deliver_until(&application, &hook, &reload, 1));
+    rig.cycle("UPDATE item SET n = 3 WHERE id = 35");
+    rig.expire_cycles();
+    application.take_calls();
+    rig.deliver(&hook, &[]).succeeds();
+    assert_eq!(summaries(&application).len(), 80);
     rig.assert_delivered(&application, &["item"]);
 }
 
