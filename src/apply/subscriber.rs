@@ -63,7 +63,14 @@ fn apply_unapplied(session: &mut Session) -> Result<()> {
         session.feed.since(&session.position)?
     };
     failpoint::pass("after-read");
+    // A newly chosen table may have the headers of parked rows, or of the backlog's.
+    let is_load_first = session.sink.outlet().is_some() && !session.position.unloaded.is_empty();
     match unapplied {
+        Unapplied::Nothing | Unapplied::Cycles(_) if is_load_first => {
+            drop(unapplied);
+            loads::load_chosen_tables(session)?;
+            apply_unapplied(session)
+        }
         Unapplied::Nothing => Ok(()),
         Unapplied::Cycles(backlog) if session.sink.outlet().is_some() => {
             stepwise::send_cycles(session, *backlog)

@@ -138,6 +138,13 @@ fn send(session: &mut Session, folded: &Folded, cycles: u64) -> Result<()> {
     }
     courier.end_step(session, cycles)?;
     courier.retry(session, |_| true)?;
+    let has_own = courier
+        .waiting()
+        .any(|row| sending.tables.contains(&row.mapping.source));
+    if !has_own && session.position.lsn < session.feed.last_ended_lsn() {
+        // The cycles that follow may correct the other tables' rows.
+        return Ok(());
+    }
     courier.check_none_waits(session)
 }
 

@@ -319,6 +319,48 @@ fn it_waits_for_the_links_that_an_idle_cycle_records() {
 }
 
 #[test]
+fn no_detail_passes_its_header_through_a_late_route_a_reload_a_new_key_or_a_rename() {
+    let rig = Rig::new(
+        "CREATE TABLE customers (id int PRIMARY KEY, email text UNIQUE);
+         CREATE TABLE orders (id int PRIMARY KEY, customer_id int REFERENCES customers ON UPDATE CASCADE);
+         INSERT INTO customers VALUES (7, 'a'); INSERT INTO orders VALUES (7, 7)",
+    );
+    let rig = rig.with(&format!("route = [{}]", route("orders"))).loaded();
+    let application = Application::start();
+    let url = &application.url;
+    application.refuses("customer_id");
+    rig.deliver(url, &[]).fails(1, &["public.orders"]);
+    application.refers("orders", &["customer_id"], "customers", &["id"]);
+    application.refuses(r#"{"id":1,"#);
+    rig.cycle("INSERT INTO orders VALUES (8, 7)");
+    rig.configure(&format!(
+        "route = [{}, {}]",
+        route("customers"),
+        route("orders")
+    ));
+    rig.deliver(url, &[]).succeeds();
+    rig.assert_delivered(&application, &TABLES);
+
+    rig.cycle("INSERT INTO customers VALUES (1, 'b'); INSERT INTO orders VALUES (9, 1)");
+    rig.deliver(
+        url,
+        &[&PARK[..], &["--reload", "--table", "customers"]].concat(),
+    )
+    .fails(1, &["2 parked rows"]);
+    application.assert_no_fault();
+
+    rig.cycle("UPDATE customers SET id = 2 WHERE id = 1");
+    rig.deliver(url, &[]).succeeds();
+    rig.assert_delivered(&application, &TABLES);
+
+    rig.cycle("INSERT INTO customers VALUES (1, 'c'); INSERT INTO orders VALUES (10, 1)");
+    rig.cycle("ALTER TABLE orders RENAME customer_id TO buyer");
+    rig.deliver(url, &[]).fails(1, &["public.customers"]);
+    assert_eq!(application.keys("orders"), ["7", "8", "9"]);
+    application.assert_no_fault();
+}
+
+#[test]
 fn a_wrong_route_or_target_section_is_refused_with_its_key() {
     let rig = Rig::new("");
     let with = |keys: &str| format!("route = [{{ table = 't', delete = 'skip', {keys} }}]");
