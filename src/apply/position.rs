@@ -50,6 +50,18 @@ pub(crate) struct Position {
     /// A load as of this position, of which a sink that cannot undo has had only a part.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) sending: Option<Sending>,
+    /// Where the cycle began that such a sink stands amid, if a restart must read that part again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) cycle_start: Option<CycleStart>,
+    /// The rows that have been written where parked ones were: a hash of each key, by one of its place.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) owners: BTreeMap<u64, u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct CycleStart {
+    pub(super) lsn: i64,
+    pub(super) topics: BTreeMap<String, Offsets>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -255,6 +267,13 @@ mod tests {
         let row = format!(r#"{{"table":"public.a","key":"1","cause":"no","event":{event}}}"#);
         assert_reads_and_writes_back(&format!(r#"{{{start},"parked":[{row}]}}"#));
         assert_reads_and_writes_back(&format!(r#"{{{start},"unpruned":["public.a"]}}"#));
+    }
+
+    #[test]
+    fn a_subscribers_topic_keeps_who_has_which_place() {
+        let start = r#""lsn":7,"connector":"c","read_at":1,"valid_from":2,"topics":{}"#;
+        let places = r#""cycle_start":{"lsn":4,"topics":{}},"owners":{"8":9}"#;
+        assert_reads_and_writes_back(&format!("{{{start},{places}}}"));
     }
 
     #[test]

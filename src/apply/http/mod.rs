@@ -21,7 +21,7 @@ use std::sync::Arc;
 use super::mutation::Mutation;
 use super::position::Position;
 use super::sink::{LoadVerdict, OpenSink, Sink};
-use super::stepwise::{Outlet, Parcel};
+use super::stepwise::{Outlet, Owners, Parcel};
 use crate::config::TableName;
 use crate::error::{Error, Kind, Result};
 use crate::observe::Observer;
@@ -113,13 +113,20 @@ impl Sink for HttpSink {
 }
 
 impl Outlet for HttpSink {
-    fn send(&mut self, rows: &[&Parcel]) -> Result<Vec<Option<Reason>>> {
+    fn send(&mut self, rows: &[&Parcel], owners: &mut Owners) -> Result<Vec<Option<Reason>>> {
         self.store.check_held()?;
         let epoch = self.store.position().connector.clone();
         let guard = &mut || self.store.check_held();
         match &mut self.style {
             Style::Webhook(webhook) => webhook.send(&mut self.client, &epoch, rows, guard),
-            Style::Routes(routes) => routes.send(&mut self.client, &epoch, rows, guard),
+            Style::Routes(routes) => routes.send(&mut self.client, &epoch, rows, owners, guard),
+        }
+    }
+
+    fn shared_places(&mut self, row: &Mutation) -> Result<[Option<u64>; 2]> {
+        match &mut self.style {
+            Style::Webhook(_) => Ok([None; 2]),
+            Style::Routes(routes) => routes.shared_places(row),
         }
     }
 

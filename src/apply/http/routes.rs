@@ -1,7 +1,8 @@
 //! Writes rows to an existing API, each by the requests of its table's route.
 //!
 //! Invariant: sending a row again does no harm. A create that finds its row becomes an update, an
-//! update that finds none a create, and a delete that finds none has succeeded.
+//! update that finds none a create, and a delete that finds none has succeeded. No row deletes a path
+//! that another has taken.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -14,7 +15,7 @@ use super::destination::Destination;
 use super::route::{Path, Route};
 use super::schedule::Schedule;
 use crate::apply::mutation::Mutation;
-use crate::apply::stepwise::{Parcel, Token};
+use crate::apply::stepwise::{Owners, Parcel, Token};
 use crate::config::{RouteConfig, Shape, TableName, Upsert};
 use crate::error::{Kind, Result};
 use crate::event::avro::SchemaId;
@@ -100,12 +101,24 @@ impl Routes {
         Ok(self.by_mapping[&mapping.ids].clone())
     }
 
+    pub(super) fn shared_places(&mut self, row: &Mutation) -> Result<[Option<u64>; 2]> {
+        let route = self.route(&row.mapping)?;
+        let errand = Errand {
+            destination: &self.destination,
+            epoch: "",
+            route,
+            row,
+        };
+        Ok(errand.shared_places())
+    }
+
     /// `epoch` differs where events are numbered anew.
     pub(super) fn send(
         &mut self,
         client: &mut Client,
         epoch: &str,
         rows: &[&Parcel],
+        owners: &mut Owners,
         guard: Guard,
     ) -> Result<Vec<Option<Reason>>> {
         let destination = self.destination.clone();
@@ -118,7 +131,7 @@ impl Routes {
                 row: mutation,
             });
         }
-        let mut schedule = Schedule::new(rows, errands.iter().map(Errand::address).collect());
+        let mut schedule = Schedule::new(rows, errands.iter().map(Errand::tokens).collect());
         let mut stages = HashMap::new();
         loop {
             let (place, next) = match client.has_room().then(|| schedule.start()).flatten() {
@@ -129,9 +142,17 @@ impl Routes {
                     let Some(stage) = stages.remove(&place) else {
                         continue;
                     };
+                    let is_write = !matches!(stage, Stage::Delete | Stage::DeleteOld);
+                    if is_write
+                        && matches!(reply, Reply::Accepted(_))
+                        && let [_, Some(written)] = errands[place].shared_places()
+                    {
+                        owners.note_written(written, errands[place].row)?;
+                    }
                     (place, errands[place].after(stage, reply)?)
                 }
             };
+            let next = errands[place].sparing_others(next, owners)?;
             let refusal = match next {
                 Next::End(refusal) => refusal,
                 Next::Send(stage) => match errands[place].request(&stage)? {
@@ -187,10 +208,42 @@ impl Errand<'_> {
         path.url(&self.destination.url, &self.row.mapping, row)
     }
 
-    fn address(&self) -> Option<Token> {
-        let path = Some(self.route.address()).filter(|path| path.names_a_row())?;
-        let url = self.url(path, self.row.row().image).ok()?;
-        Some(Token::guess(xxh3_64(url.as_str().as_bytes())))
+    /// Hashes of the row's old and new URL.
+    fn places(&self) -> [Option<u64>; 2] {
+        let path = Some(self.route.address()).filter(|path| path.names_a_row());
+        [self.row.before.as_deref(), Some(self.row.row().image)].map(|image| {
+            let url = self.url(path?, image?).ok()?;
+            Some(xxh3_64(url.as_str().as_bytes()))
+        })
+    }
+
+    fn tokens(&self) -> Vec<Token> {
+        self.places()
+            .into_iter()
+            .flatten()
+            .map(Token::guess)
+            .collect()
+    }
+
+    /// The places, if a row with another key could delete them.
+    fn shared_places(&self) -> [Option<u64>; 2] {
+        match &self.route.delete {
+            Some(path) if !path.has_whole_key(&self.row.mapping) => self.places(),
+            _ => [None; 2],
+        }
+    }
+
+    /// Passes over the delete of a URL under which another row has been written meanwhile.
+    fn sparing_others(&self, next: Next, owners: &Owners) -> Result<Next> {
+        let is_taken =
+            |place: Option<u64>| place.map_or(Ok(false), |it| owners.is_anothers(it, self.row));
+        match next {
+            Next::Send(Stage::DeleteOld) if is_taken(self.shared_places()[0])? => {
+                self.sparing_others(self.main(), owners)
+            }
+            Next::Send(Stage::Delete) if is_taken(self.shared_places()[1])? => Ok(Next::End(None)),
+            _ => Ok(next),
+        }
     }
 
     /// Whether the deleted row could never have been written either.

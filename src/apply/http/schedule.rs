@@ -9,8 +9,8 @@ use crate::target::queue::{Blockers, Reason};
 
 pub(super) struct Schedule<'a> {
     rows: &'a [&'a Parcel],
-    /// For each row, the token of its place in the API, which two keys may share.
-    addresses: Vec<Option<Token>>,
+    /// For each row, the tokens of its old and new place in the API, which two keys may share.
+    addresses: Vec<Vec<Token>>,
     /// By token, the rows that give it and have not ended.
     givers: HashMap<Token, BTreeSet<usize>>,
     unstarted: VecDeque<usize>,
@@ -18,10 +18,10 @@ pub(super) struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub(super) fn new(rows: &'a [&'a Parcel], addresses: Vec<Option<Token>>) -> Self {
+    pub(super) fn new(rows: &'a [&'a Parcel], addresses: Vec<Vec<Token>>) -> Self {
         let mut givers = HashMap::<_, BTreeSet<_>>::new();
         for (place, row) in rows.iter().enumerate() {
-            for token in row.gives().chain(addresses[place]) {
+            for token in row.gives().chain(addresses[place].iter().copied()) {
                 givers.entry(token).or_default().insert(place);
             }
         }
@@ -37,7 +37,9 @@ impl<'a> Schedule<'a> {
     /// The first row that may start now.
     pub(super) fn start(&mut self) -> Option<usize> {
         let is_free = |&place: &usize| {
-            let mut awaited = self.rows[place].awaits().chain(self.addresses[place]);
+            let mut awaited = self.rows[place]
+                .awaits()
+                .chain(self.addresses[place].iter().copied());
             let first_giver = |token| self.givers.get(&token)?.first().copied();
             awaited.all(|token| first_giver(token).is_none_or(|giver| giver >= place))
         };
@@ -66,7 +68,10 @@ impl<'a> Schedule<'a> {
     }
 
     fn release(&mut self, place: usize) {
-        for token in self.rows[place].gives().chain(self.addresses[place]) {
+        for token in self.rows[place]
+            .gives()
+            .chain(self.addresses[place].iter().copied())
+        {
             self.givers.entry(token).or_default().remove(&place);
         }
     }

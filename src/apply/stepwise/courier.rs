@@ -6,7 +6,9 @@
 use std::collections::HashSet;
 use std::mem::take;
 
+use super::Outlet;
 use super::links::Links;
+use super::owners::Owners;
 use super::ties::{self, Bond, Holds, Parcel, Token};
 use crate::apply::cycles::count_event;
 use crate::apply::lot::Lot;
@@ -25,6 +27,7 @@ const MAX_HELD: usize = 500;
 
 pub(super) struct Courier {
     pub(super) links: Links,
+    pub(super) owners: Owners,
     queue: Queue<Parcel, Holds>,
     batch: Vec<Parcel>,
     batch_bytes: usize,
@@ -46,7 +49,8 @@ struct Step {
 }
 
 impl Courier {
-    pub(super) fn new(session: &mut Session) -> Result<Self> {
+    /// For at most so many rows, beside the parked ones.
+    pub(super) fn new(session: &mut Session, rows: u64) -> Result<Self> {
         session.feed.read_checkpoint()?;
         let latest = session.feed.followed(&session.position)?;
         let mut step_rows = 1;
@@ -54,7 +58,9 @@ impl Courier {
             outlet.check(&session.feed.mappings.at(&latest))?;
             step_rows = outlet.step_rows();
         }
+        let writes = rows + session.position.parked.len() as u64;
         let mut courier = Self {
+            owners: Owners::new(&session.position.owners, writes)?,
             links: Links::new(&session.feed.checkpoint, &session.position.choice)?,
             queue: Queue::new(usize::MAX, Holds::default()),
             batch: Vec::new(),
@@ -129,11 +135,11 @@ impl Courier {
         Ok(())
     }
 
-    fn flush(&mut self, session: &mut Session) -> Result<()> {
+    pub(super) fn flush(&mut self, session: &mut Session) -> Result<()> {
         self.batch_bytes = 0;
         let batch = take(&mut self.batch);
         self.queue
-            .send_apart(batch, &mut |rows| send(session, rows))
+            .send_apart(batch, &mut |rows| send(session, &mut self.owners, rows))
     }
 
     /// Sends what is left of the step, and stores the session's position, which must be past it.
@@ -148,7 +154,7 @@ impl Courier {
             self.count_retries(|_| true);
             let is_first = |it: &Waiting<Parcel>| keys.insert(it.item.key());
             self.queue
-                .retry_apart(is_first, &mut |rows| send(session, rows))?;
+                .retry_apart(is_first, &mut |rows| send(session, &mut self.owners, rows))?;
         }
         let has_replaced = self.supersede();
         self.store(session, cycles)?;
@@ -197,7 +203,7 @@ impl Courier {
             self.count_retries(&is_chosen);
             self.queue.retry_apart(is_due, &mut |rows| {
                 has_sent |= !rows.is_empty();
-                send(session, rows)
+                send(session, &mut self.owners, rows)
             })?;
             if self.queue.waiting().len() == count {
                 break;
@@ -249,6 +255,11 @@ impl Courier {
         if lot.is_overfull() {
             return Err(lot.overflow());
         }
+        let mut places = Vec::new();
+        for row in self.waiting() {
+            places.extend(outlet(session)?.shared_places(row)?.into_iter().flatten());
+        }
+        session.position.owners = self.owners.to_stored(&places)?;
         let stored = session.commit_parking(&lot, cycles, take(&mut self.counts))?;
         stored.map_err(RefusedCommit::into_error)
     }
@@ -273,10 +284,18 @@ impl Courier {
     }
 }
 
-fn send(session: &mut Session, rows: &[&Parcel]) -> Result<Vec<Option<Reason>>> {
+fn send(
+    session: &mut Session,
+    owners: &mut Owners,
+    rows: &[&Parcel],
+) -> Result<Vec<Option<Reason>>> {
     if rows.is_empty() {
         return Ok(Vec::new());
     }
+    outlet(session)?.send(rows, owners)
+}
+
+pub(super) fn outlet<'a>(session: &'a mut Session) -> Result<&'a mut dyn Outlet> {
     let no_outlet = || Kind::Fatal.error("this sink takes rows only in transactions");
-    session.sink.outlet().ok_or_else(no_outlet)?.send(rows)
+    session.sink.outlet().ok_or_else(no_outlet)
 }

@@ -5,9 +5,11 @@
 
 use std::collections::HashSet;
 
-use super::courier::Courier;
-use crate::apply::feed::{Backlog, EndedCycle, FeedEvent};
+use super::courier::{Courier, outlet};
+use crate::apply::feed::{Backlog, EndedCycle, FeedEvent, Unapplied};
+use crate::apply::loads;
 use crate::apply::mutation::{Mutation, identity};
+use crate::apply::position::{CycleStart, Position};
 use crate::apply::refusals::OnRefused;
 use crate::apply::session::Session;
 use crate::error::Result;
@@ -18,7 +20,16 @@ pub(in crate::apply) fn send_cycles(session: &mut Session, mut backlog: Backlog)
     session
         .observer
         .enter(Phase::Apply, None, Some(backlog.count()));
-    let mut courier = Courier::new(session)?;
+    let position = &session.position;
+    let sent = position
+        .cycle_start
+        .as_ref()
+        .map_or(0, |start| position.lsn - start.lsn);
+    let mut courier = Courier::new(session, backlog.count() + sent.unsigned_abs())?;
+    if let Some(gap) = recall_owners(session, &mut courier)? {
+        drop(backlog);
+        return loads::reload(session, &gap);
+    }
     let stops = session.options.on_refused == OnRefused::Stop;
     let undecodable = backlog.undecodable();
     if stops && !courier.is_empty() {
@@ -50,12 +61,17 @@ pub(in crate::apply) fn send_cycles(session: &mut Session, mut backlog: Backlog)
                 courier.end_step(session, 0)?;
             }
             courier.amid_from = cycle.first_lsn;
+            let start = CycleStart {
+                lsn: session.position.lsn,
+                topics: session.position.topics.clone(),
+            };
             for lsn in cycle.first_lsn..=cycle.last_lsn {
                 let event = events.take(lsn);
                 let event = event.map_err(|error| undecodable.clone().unwrap_or(error))?;
-                send_event(session, &mut courier, cycle, &event)?;
+                send_event(session, &mut courier, (cycle, &start), &event)?;
             }
             cycle.pass(&mut session.position);
+            session.position.cycle_start = None;
             courier.amid_from = 0;
             courier.end_step(session, 1)?;
             courier.retry(session, |row| {
@@ -77,7 +93,7 @@ pub(in crate::apply) fn send_cycles(session: &mut Session, mut backlog: Backlog)
 fn send_event(
     session: &mut Session,
     courier: &mut Courier,
-    cycle: &EndedCycle,
+    (cycle, start): (&EndedCycle, &CycleStart),
     event: &FeedEvent,
 ) -> Result<()> {
     session.observer.count_row();
@@ -95,11 +111,50 @@ fn send_event(
     let mut parcel = courier.links.wrap(mutation);
     if courier.must_end_step(&parcel) {
         cycle.pass_up_to(&mut session.position, body.lsn - 1);
+        courier.flush(session)?;
+        if !courier.owners.is_empty() {
+            session
+                .position
+                .cycle_start
+                .get_or_insert_with(|| start.clone());
+        }
         courier.end_step(session, 0)?;
     }
     event.pass(&mut session.position);
     parcel.mutation.at = session.position.valid_from;
     courier.push(session, event.mapping, parcel)
+}
+
+/// Notes where the sent part of a begun cycle has written. Gives the cause if that part is gone.
+fn recall_owners(session: &mut Session, courier: &mut Courier) -> Result<Option<String>> {
+    let Some(CycleStart { lsn, topics }) = session.position.cycle_start.clone() else {
+        return Ok(None);
+    };
+    let start = Position {
+        lsn,
+        topics,
+        ..session.position.clone()
+    };
+    let mut backlog = match session.feed.since(&start)? {
+        Unapplied::Cycles(backlog) => backlog,
+        Unapplied::Nothing => return Ok(None),
+        Unapplied::Gap(cause) => return Ok(Some(cause)),
+    };
+    let waiting = HashSet::<_>::from_iter(courier.waiting().map(|row| row.identity));
+    let (_, mut events) = backlog.in_order()?;
+    for lsn in start.lsn + 1..=session.position.lsn {
+        let event = events.take(lsn)?;
+        let mapping = &session.feed.mappings[event.mapping];
+        let row = Mutation::new(&event, event.body.op, event.body.row, mapping, 0);
+        if row.op != Op::Delete
+            && session.position.follows(&mapping.source)
+            && !waiting.contains(&row.identity)
+            && let [_, Some(place)] = outlet(session)?.shared_places(&row)?
+        {
+            courier.owners.note_written(place, &row)?;
+        }
+    }
+    Ok(None)
 }
 
 /// The number of the backlog's last unsent event for a row that waits, or 0.

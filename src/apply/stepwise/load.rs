@@ -36,6 +36,7 @@ pub(in crate::apply) fn send_load(
         let deletes = old.parked.iter().filter(|row| row.operation() == "delete");
         let deletes = deletes.filter(|row| tables.contains(&row.table));
         next.parked.splice(..0, deletes.cloned());
+        next.cycle_start = None;
     }
     let is_interrupted = old.sending.is_some() || (old.has_begun() && old.lsn == 0);
     next.sending = Some(Sending {
@@ -75,14 +76,15 @@ pub(in crate::apply) fn resume_load(session: &mut Session) -> Result<()> {
 }
 
 fn send(session: &mut Session, folded: &Folded, cycles: u64) -> Result<()> {
-    let mut courier = Courier::new(session)?;
+    let digests = folded.digests()?;
+    let rows = digests.iter().map(|(_, digest)| digest.rows).sum();
+    let mut courier = Courier::new(session, rows)?;
     let mut sending = session.position.sending.clone().unwrap_or_default();
     let mut deleted = Deleted::new();
     if sending.prunes {
         deleted.collect(&mut session.feed, folded, &courier.links)?;
         warn_of_unknown_deletes(session, &sending);
     }
-    let digests = folded.digests()?;
     let mappings = Vec::from_iter(digests.iter().map(|it| session.feed.mappings[it.0].clone()));
     let contents = mappings
         .iter()
@@ -99,7 +101,6 @@ fn send(session: &mut Session, folded: &Folded, cycles: u64) -> Result<()> {
     session.options.reload = false;
 
     let observer = session.observer;
-    let rows = digests.iter().map(|(_, digest)| digest.rows).sum();
     observer.enter(Phase::Apply, None, Some(rows));
     let tables = folded.tables(observer);
     let topics = Vec::from_iter(tables.iter().map(|it| Rc::<str>::from(it.topic)));

@@ -12,10 +12,12 @@ mod cycles;
 mod links;
 mod load;
 mod load_order;
+mod owners;
 mod ties;
 
 use std::time::Duration;
 
+use super::mutation::Mutation;
 use super::published::table_names;
 use super::request::unpublished;
 use super::session::Session;
@@ -27,6 +29,7 @@ use crate::target::queue::Reason;
 use courier::Courier;
 pub(super) use cycles::send_cycles;
 pub(super) use load::{resume_load, send_load};
+pub(super) use owners::Owners;
 pub(super) use ties::{Holds, Parcel, Token};
 
 const BACKOFF: Backoff = Backoff::Doubling {
@@ -37,7 +40,9 @@ const BACKOFF: Backoff = Backoff::Doubling {
 pub(crate) trait Outlet {
     /// Sends the rows, none before an earlier one that it awaits has been accepted. Gives a reason
     /// for each that is not accepted.
-    fn send(&mut self, rows: &[&Parcel]) -> Result<Vec<Option<Reason>>>;
+    fn send(&mut self, rows: &[&Parcel], owners: &mut Owners) -> Result<Vec<Option<Reason>>>;
+    /// Hashes of the row's place before and after its change, where another key can have it too.
+    fn shared_places(&mut self, row: &Mutation) -> Result<[Option<u64>; 2]>;
     /// The most rows between two stored positions.
     fn step_rows(&self) -> usize;
     /// The only tables that it has a place for, if it does not take all.
@@ -83,7 +88,7 @@ pub(super) fn choose_tables(session: &mut Session) -> Result<()> {
 
 /// Tries all parked rows. Gives the least pause before the next try, which grows with each.
 pub(super) fn send_parked(session: &mut Session) -> Result<Duration> {
-    let mut courier = Courier::new(session)?;
+    let mut courier = Courier::new(session, 0)?;
     courier.retry(session, |_| true)?;
     courier.check_none_waits(session)?;
     Ok(BACKOFF.pause(courier.fewest_retries().saturating_sub(1), Duration::ZERO))

@@ -361,6 +361,44 @@ fn no_detail_passes_its_header_through_a_late_route_a_reload_a_new_key_or_a_rena
 }
 
 #[test]
+fn a_row_that_leaves_a_path_spares_the_one_that_has_taken_it() {
+    let rig = Rig::new(
+        "CREATE TABLE page (id int PRIMARY KEY, slug int, note text);
+         INSERT INTO page SELECT n, n FROM generate_series(1, 130) n",
+    );
+    let routes = format!("route = [{}]", route("page").replace("{id}", "{slug}"));
+    let (rig, application) = (rig.with(&routes).loaded(), Application::start());
+    let url = &application.url;
+    let assert_in_place = || {
+        let rows = application.state().rows.clone();
+        let held = rows
+            .iter()
+            .map(|((_, slug), row)| format!("{slug} {}", row["id"]));
+        let mut expected = rig.column("SELECT slug || ' ' || id FROM page");
+        expected.sort();
+        assert_eq!(Vec::from_iter(held), expected);
+    };
+    rig.cycle("UPDATE page SET slug = 3 - slug WHERE id < 3");
+    rig.deliver(url, &[]).succeeds();
+    assert_in_place();
+
+    // The first step has 128 rows, of which 65 delete their old path. Their partners come after a kill.
+    rig.cycle("UPDATE page SET slug = 131 - slug");
+    assert!(rig.deliver_until(&application, url, &["--concurrency", "1"], 128 + 65 + 1));
+    rig.deliver(url, &[]).succeeds();
+    assert_in_place();
+
+    // A parked row's path is taken by a later cycle.
+    application.refuses("draft");
+    rig.cycle("UPDATE page SET slug = 200, note = 'draft' WHERE slug = 1");
+    rig.cycle("INSERT INTO page VALUES (200, 1)");
+    rig.deliver(url, &PARK).fails(1, &["1 parked row"]);
+    application.rule(|_| None);
+    rig.deliver(url, &[]).succeeds();
+    assert_in_place();
+}
+
+#[test]
 fn a_wrong_route_or_target_section_is_refused_with_its_key() {
     let rig = Rig::new("");
     let with = |keys: &str| format!("route = [{{ table = 't', delete = 'skip', {keys} }}]");
