@@ -311,7 +311,7 @@ fn it_waits_for_the_links_that_an_idle_cycle_records() {
     rig.kafka
         .produce(&state, b"1 head", Some(head.to_string().as_bytes()));
     rig.deliver(&application.url, &["--timeout", "2s"])
-        .says(&["of this release"]);
+        .fails(1, &["of this release"]);
     assert!(application.take_calls().is_empty());
     rig.publishes(&[]);
     rig.deliver(&application.url, &[]).succeeds();
