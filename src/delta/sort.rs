@@ -65,6 +65,11 @@ impl Sorter {
         }
     }
 
+    /// Spills once the pairs that came out of order take so many bytes.
+    pub(crate) fn within(self, memory: usize) -> Self {
+        Self { memory, ..self }
+    }
+
     pub(crate) fn count(&self) -> u64 {
         self.count
     }
@@ -229,8 +234,7 @@ mod tests {
     use super::*;
 
     fn sorter(memory: usize) -> Sorter {
-        let default = Sorter::new(&std::env::temp_dir());
-        Sorter { memory, ..default }
+        Sorter::new(&std::env::temp_dir()).within(memory)
     }
 
     #[test]

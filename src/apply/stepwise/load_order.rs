@@ -21,6 +21,7 @@ use crate::target::{Contents, EventRow, TableMapping};
 
 /// An index with this much room goes to disk sooner. There are two, beside a fold and a sort.
 const SPARE_CAPACITY: u64 = 4;
+const SORT_BYTES: usize = 4 << 20;
 
 /// Is given a row with the place of its table.
 type Visit<'a> = &'a mut dyn FnMut(usize, EventRow) -> Result<()>;
@@ -30,7 +31,7 @@ pub(super) struct Deleted(Sorter);
 
 impl Deleted {
     pub(super) fn new() -> Self {
-        Self(Sorter::new(&temp_dir()))
+        Self(Sorter::new(&temp_dir()).within(SORT_BYTES))
     }
 
     pub(super) fn count(&self) -> u64 {
@@ -142,7 +143,7 @@ fn each_of_family(
     };
     rows.each(0..rows.end(), |place, record| family.enter(place, record))?;
     // Rows of one depth stand together, so that they can go in parallel.
-    let mut by_depth = Sorter::new(&temp_dir());
+    let mut by_depth = Sorter::new(&temp_dir()).within(SORT_BYTES);
     rows.each(0..rows.end(), |place, record| {
         by_depth.push(&family.depth(place)?.to_be_bytes(), [record, &[]])
     })?;
