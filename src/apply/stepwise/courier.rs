@@ -6,8 +6,11 @@
 use std::collections::HashSet;
 use std::mem::take;
 
+use super::Outlet;
 use super::links::Links;
+use super::owners::Owners;
 use super::ties::{self, Bond, Holds, Parcel, Token};
+use crate::apply::cycles::count_event;
 use crate::apply::lot::Lot;
 use crate::apply::mutation::Mutation;
 use crate::apply::refusals::OnRefused;
@@ -24,12 +27,15 @@ const MAX_HELD: usize = 500;
 
 pub(super) struct Courier {
     pub(super) links: Links,
+    pub(super) owners: Owners,
     queue: Queue<Parcel, Holds>,
     batch: Vec<Parcel>,
     batch_bytes: usize,
     step_rows: usize,
     step: Step,
     counts: CountsByTable,
+    /// Amid a cycle, the number from which on events are known to be its own. Otherwise 0.
+    pub(super) amid_from: i64,
 }
 
 /// What has come since the position was stored.
@@ -43,7 +49,8 @@ struct Step {
 }
 
 impl Courier {
-    pub(super) fn new(session: &mut Session) -> Result<Self> {
+    /// For at most so many rows, beside the parked ones.
+    pub(super) fn new(session: &mut Session, rows: u64) -> Result<Self> {
         session.feed.read_checkpoint()?;
         let latest = session.feed.followed(&session.position)?;
         let mut step_rows = 1;
@@ -51,14 +58,17 @@ impl Courier {
             outlet.check(&session.feed.mappings.at(&latest))?;
             step_rows = outlet.step_rows();
         }
+        let writes = rows + session.position.parked.len() as u64;
         let mut courier = Self {
-            links: Links::new(&session.feed.checkpoint, &session.position.choice),
+            owners: Owners::new(&session.position.owners, writes)?,
+            links: Links::new(&session.feed.checkpoint, &session.position.choice)?,
             queue: Queue::new(usize::MAX, Holds::default()),
             batch: Vec::new(),
             batch_bytes: 0,
             step_rows,
             step: Step::default(),
             counts: CountsByTable::new(),
+            amid_from: 0,
         };
         let (lot, _) = session.lot(&session.position.parked.clone())?;
         let has_caught_up = session.position.lsn == session.feed.checkpoint.head.lsn;
@@ -110,15 +120,10 @@ impl Courier {
     /// `place` is that of the row's mapping.
     #[inline]
     pub(super) fn push(&mut self, session: &mut Session, place: usize, row: Parcel) -> Result<()> {
-        let [creates, updates, deletes] = self.counts.entry(place).or_default();
-        match row.mutation.op {
-            Op::Read | Op::Create => *creates += 1,
-            Op::Update => *updates += 1,
-            Op::Delete => {
-                *deletes += 1;
-                let freed = row.gives().filter(|token| token.is(Bond::Unique));
-                self.step.freed.extend(freed);
-            }
+        count_event(&mut self.counts, place, row.mutation.op);
+        if row.mutation.op == Op::Delete {
+            let freed = row.gives().filter(|token| token.is(Bond::Unique));
+            self.step.freed.extend(freed);
         }
         self.step.keys.insert(row.key());
         self.step.held += usize::from(self.queue.blocks(&row));
@@ -130,11 +135,11 @@ impl Courier {
         Ok(())
     }
 
-    fn flush(&mut self, session: &mut Session) -> Result<()> {
+    pub(super) fn flush(&mut self, session: &mut Session) -> Result<()> {
         self.batch_bytes = 0;
         let batch = take(&mut self.batch);
         self.queue
-            .send_apart(batch, &mut |rows| send(session, rows))
+            .send_apart(batch, &mut |rows| send(session, &mut self.owners, rows))
     }
 
     /// Sends what is left of the step, and stores the session's position, which must be past it.
@@ -145,11 +150,11 @@ impl Courier {
         self.step.held = 0;
         if self.lot().is_overfull() {
             // The way may be clear by now. A row's second version has not been stored, and waits.
-            let mut keys = HashSet::new();
+            let mut keys = self.maybe_orphaned();
             self.count_retries(|_| true);
             let is_first = |it: &Waiting<Parcel>| keys.insert(it.item.key());
             self.queue
-                .retry_apart(is_first, &mut |rows| send(session, rows))?;
+                .retry_apart(is_first, &mut |rows| send(session, &mut self.owners, rows))?;
         }
         let has_replaced = self.supersede();
         self.store(session, cycles)?;
@@ -186,7 +191,11 @@ impl Courier {
         session: &mut Session,
         is_chosen: impl Fn(&Mutation) -> bool,
     ) -> Result<()> {
-        let is_due = |it: &Waiting<Parcel>| it.refusal().is_none() || is_chosen(&it.item.mutation);
+        let orphans = self.maybe_orphaned();
+        let is_due = |it: &Waiting<Parcel>| match it.refusal() {
+            None => !orphans.contains(&it.item.key()),
+            Some(_) => is_chosen(&it.item.mutation),
+        };
         let mut has_sent = false;
         // A row that is accepted may clear the way for one before it.
         loop {
@@ -194,7 +203,7 @@ impl Courier {
             self.count_retries(&is_chosen);
             self.queue.retry_apart(is_due, &mut |rows| {
                 has_sent |= !rows.is_empty();
-                send(session, rows)
+                send(session, &mut self.owners, rows)
             })?;
             if self.queue.waiting().len() == count {
                 break;
@@ -204,6 +213,18 @@ impl Courier {
             self.store(session, 0)?;
         }
         Ok(())
+    }
+
+    /// The keys of the untried details whose header this cycle may have cancelled. If it has, the
+    /// rest of the cycle replaces them.
+    fn maybe_orphaned(&self) -> HashSet<Token> {
+        let rows = self.queue.waiting().iter();
+        let given = HashSet::<_>::from_iter(rows.clone().flat_map(|it| it.item.gives()));
+        let is_lacking = |token: Token| token.is(Bond::Header) && !given.contains(&token);
+        rows.filter(|it| it.refusal().is_none() && it.item.mutation.lsn < self.amid_from)
+            .filter(|it| it.item.awaits().any(is_lacking))
+            .map(|it| it.item.key())
+            .collect()
     }
 
     fn count_retries(&mut self, is_chosen: impl Fn(&Mutation) -> bool) {
@@ -234,6 +255,11 @@ impl Courier {
         if lot.is_overfull() {
             return Err(lot.overflow());
         }
+        let mut places = Vec::new();
+        for row in self.waiting() {
+            places.extend(outlet(session)?.shared_places(row)?.into_iter().flatten());
+        }
+        session.position.owners = self.owners.to_stored(&places)?;
         let stored = session.commit_parking(&lot, cycles, take(&mut self.counts))?;
         stored.map_err(RefusedCommit::into_error)
     }
@@ -258,10 +284,18 @@ impl Courier {
     }
 }
 
-fn send(session: &mut Session, rows: &[&Parcel]) -> Result<Vec<Option<Reason>>> {
+fn send(
+    session: &mut Session,
+    owners: &mut Owners,
+    rows: &[&Parcel],
+) -> Result<Vec<Option<Reason>>> {
     if rows.is_empty() {
         return Ok(Vec::new());
     }
+    outlet(session)?.send(rows, owners)
+}
+
+pub(super) fn outlet<'a>(session: &'a mut Session) -> Result<&'a mut dyn Outlet> {
     let no_outlet = || Kind::Fatal.error("this sink takes rows only in transactions");
-    session.sink.outlet().ok_or_else(no_outlet)?.send(rows)
+    session.sink.outlet().ok_or_else(no_outlet)
 }

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::courier::Courier;
 use super::load_order::{self, Deleted};
-use crate::apply::feed::Folded;
+use crate::apply::feed::{Folded, Unapplied};
 use crate::apply::load::Load;
 use crate::apply::mutation::Mutation;
 use crate::apply::position::{Position, Sending};
@@ -28,10 +28,16 @@ pub(in crate::apply) fn send_load(
 ) -> Result<()> {
     let tables = BTreeSet::from_iter(load.folded.sources().cloned());
     let old = &session.position;
-    // The tombstone of a parked delete may have expired.
-    let deletes = old.parked.iter().filter(|row| row.operation() == "delete");
-    let deletes = deletes.filter(|row| tables.contains(&row.table));
-    next.parked.splice(..0, deletes.cloned());
+    if load.cycles == 0 {
+        // The loaded versions take these rows' places, so a header stays ahead of its details.
+        next.parked.clone_from(&old.parked);
+    } else {
+        // The tombstone of a parked delete may have expired.
+        let deletes = old.parked.iter().filter(|row| row.operation() == "delete");
+        let deletes = deletes.filter(|row| tables.contains(&row.table));
+        next.parked.splice(..0, deletes.cloned());
+        next.cycle_start = None;
+    }
     let is_interrupted = old.sending.is_some() || (old.has_begun() && old.lsn == 0);
     next.sending = Some(Sending {
         tables,
@@ -57,6 +63,11 @@ pub(in crate::apply) fn resume_load(session: &mut Session) -> Result<()> {
     if connector.is_some_and(|state| state.id != position.connector) {
         return Ok(());
     }
+    // With the events after the load, the topics may have lost its rows.
+    session.feed.look_around_next();
+    if matches!(session.feed.since(&position)?, Unapplied::Gap(_)) {
+        return Ok(());
+    }
     tracing::info!(rows = sending.done, "going on with a load");
     session.feed.read_checkpoint()?;
     let is_wanted = |table: &_| sending.tables.contains(table) && position.follows(table);
@@ -65,14 +76,15 @@ pub(in crate::apply) fn resume_load(session: &mut Session) -> Result<()> {
 }
 
 fn send(session: &mut Session, folded: &Folded, cycles: u64) -> Result<()> {
-    let mut courier = Courier::new(session)?;
+    let digests = folded.digests()?;
+    let rows = digests.iter().map(|(_, digest)| digest.rows).sum();
+    let mut courier = Courier::new(session, rows)?;
     let mut sending = session.position.sending.clone().unwrap_or_default();
     let mut deleted = Deleted::new();
     if sending.prunes {
         deleted.collect(&mut session.feed, folded, &courier.links)?;
         warn_of_unknown_deletes(session, &sending);
     }
-    let digests = folded.digests()?;
     let mappings = Vec::from_iter(digests.iter().map(|it| session.feed.mappings[it.0].clone()));
     let contents = mappings
         .iter()
@@ -89,7 +101,6 @@ fn send(session: &mut Session, folded: &Folded, cycles: u64) -> Result<()> {
     session.options.reload = false;
 
     let observer = session.observer;
-    let rows = digests.iter().map(|(_, digest)| digest.rows).sum();
     observer.enter(Phase::Apply, None, Some(rows));
     let tables = folded.tables(observer);
     let topics = Vec::from_iter(tables.iter().map(|it| Rc::<str>::from(it.topic)));
@@ -128,6 +139,13 @@ fn send(session: &mut Session, folded: &Folded, cycles: u64) -> Result<()> {
     }
     courier.end_step(session, cycles)?;
     courier.retry(session, |_| true)?;
+    let has_own = courier
+        .waiting()
+        .any(|row| sending.tables.contains(&row.mapping.source));
+    if !has_own && session.position.lsn < session.feed.last_ended_lsn() {
+        // The cycles that follow may correct the other tables' rows.
+        return Ok(());
+    }
     courier.check_none_waits(session)
 }
 

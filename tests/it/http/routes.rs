@@ -299,6 +299,106 @@ fn a_value_stays_in_its_segment_of_the_path() {
 }
 
 #[test]
+fn it_waits_for_the_links_that_an_idle_cycle_records() {
+    let (rig, application) = (routed_shop(), shop_application());
+    let state = rig.topic("state");
+    let records = rig.kafka.read(|topic| topic == state);
+    let mut heads = records
+        .iter()
+        .filter_map(|it| serde_json::from_slice::<Value>(it.value.as_deref()?).ok());
+    let mut head = heads.rfind(|it| it["has_links"] == true).unwrap();
+    head.as_object_mut().unwrap().remove("has_links");
+    rig.kafka
+        .produce(&state, b"1 head", Some(head.to_string().as_bytes()));
+    rig.deliver(&application.url, &["--timeout", "2s"])
+        .fails(1, &["of this release"]);
+    assert!(application.take_calls().is_empty());
+    rig.publishes(&[]);
+    rig.deliver(&application.url, &[]).succeeds();
+    rig.assert_delivered(&application, &TABLES);
+}
+
+#[test]
+fn no_detail_passes_its_header_through_a_late_route_a_reload_a_new_key_or_a_rename() {
+    let rig = Rig::new(
+        "CREATE TABLE customers (id int PRIMARY KEY, email text UNIQUE);
+         CREATE TABLE orders (id int PRIMARY KEY, customer_id int REFERENCES customers ON UPDATE CASCADE);
+         INSERT INTO customers VALUES (7, 'a'); INSERT INTO orders VALUES (7, 7)",
+    );
+    let rig = rig.with(&format!("route = [{}]", route("orders"))).loaded();
+    let application = Application::start();
+    let url = &application.url;
+    application.refuses("customer_id");
+    rig.deliver(url, &[]).fails(1, &["public.orders"]);
+    application.refers("orders", &["customer_id"], "customers", &["id"]);
+    application.refuses(r#"{"id":1,"#);
+    rig.cycle("INSERT INTO orders VALUES (8, 7)");
+    rig.configure(&format!(
+        "route = [{}, {}]",
+        route("customers"),
+        route("orders")
+    ));
+    rig.deliver(url, &[]).succeeds();
+    rig.assert_delivered(&application, &TABLES);
+
+    rig.cycle("INSERT INTO customers VALUES (1, 'b'); INSERT INTO orders VALUES (9, 1)");
+    rig.deliver(
+        url,
+        &[&PARK[..], &["--reload", "--table", "customers"]].concat(),
+    )
+    .fails(1, &["2 parked rows"]);
+    application.assert_no_fault();
+
+    rig.cycle("UPDATE customers SET id = 2 WHERE id = 1");
+    rig.deliver(url, &[]).succeeds();
+    rig.assert_delivered(&application, &TABLES);
+
+    rig.cycle("INSERT INTO customers VALUES (1, 'c'); INSERT INTO orders VALUES (10, 1)");
+    rig.cycle("ALTER TABLE orders RENAME customer_id TO buyer");
+    rig.deliver(url, &[]).fails(1, &["public.customers"]);
+    assert_eq!(application.keys("orders"), ["7", "8", "9"]);
+    application.assert_no_fault();
+}
+
+#[test]
+fn a_row_that_leaves_a_path_spares_the_one_that_has_taken_it() {
+    let rig = Rig::new(
+        "CREATE TABLE page (id int PRIMARY KEY, slug int, note text);
+         INSERT INTO page SELECT n, n FROM generate_series(1, 130) n",
+    );
+    let routes = format!("route = [{}]", route("page").replace("{id}", "{slug}"));
+    let (rig, application) = (rig.with(&routes).loaded(), Application::start());
+    let url = &application.url;
+    let assert_in_place = || {
+        let rows = application.state().rows.clone();
+        let held = rows
+            .iter()
+            .map(|((_, slug), row)| format!("{slug} {}", row["id"]));
+        let mut expected = rig.column("SELECT slug || ' ' || id FROM page");
+        expected.sort();
+        assert_eq!(Vec::from_iter(held), expected);
+    };
+    rig.cycle("UPDATE page SET slug = 3 - slug WHERE id < 3");
+    rig.deliver(url, &[]).succeeds();
+    assert_in_place();
+
+    // The first step has 128 rows, of which 65 delete their old path. Their partners come after a kill.
+    rig.cycle("UPDATE page SET slug = 131 - slug");
+    assert!(rig.deliver_until(&application, url, &["--concurrency", "1"], 128 + 65 + 1));
+    rig.deliver(url, &[]).succeeds();
+    assert_in_place();
+
+    // A parked row's path is taken by a later cycle.
+    application.refuses("draft");
+    rig.cycle("UPDATE page SET slug = 200, note = 'draft' WHERE slug = 1");
+    rig.cycle("INSERT INTO page VALUES (200, 1)");
+    rig.deliver(url, &PARK).fails(1, &["1 parked row"]);
+    application.rule(|_| None);
+    rig.deliver(url, &[]).succeeds();
+    assert_in_place();
+}
+
+#[test]
 fn a_wrong_route_or_target_section_is_refused_with_its_key() {
     let rig = Rig::new("");
     let with = |keys: &str| format!("route = [{{ table = 't', delete = 'skip', {keys} }}]");
