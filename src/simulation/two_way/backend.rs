@@ -302,7 +302,7 @@ impl Target for Writer {
         drop_surplus(&TableMapping) -> ();
         is_empty(&TableMapping) -> bool;
         bulk_insert(&Batch, bool) -> bool;
-        load(&[&dyn Contents], bool, Stamp) -> ();
+        load(&[&dyn Contents], bool, Stamp) -> target::LoadVerdict;
         move_sequences(&TableMapping) -> ();
         begin_reading(&BTreeSet<TableName>) -> Option<StoredPosition>;
         is_being_written() -> bool;
