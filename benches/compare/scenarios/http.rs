@@ -128,7 +128,7 @@ impl Receiver {
             url: format!("http://{}", listener.local_addr()?),
             rows: Arc::default(),
             sample: Arc::default(),
-            runtime: runtime,
+            runtime,
         };
         let (rows, sample) = (receiver.rows.clone(), receiver.sample.clone());
         let take = async move |body: Bytes| {

@@ -35,6 +35,9 @@ pub(crate) type IsWanted<'a> = &'a dyn Fn(&TableName) -> bool;
 /// Is given a row with its topic and its table.
 type VisitRow<'a> = &'a mut dyn FnMut(&Rc<str>, &Rc<TableMapping>, EventRow) -> Result<()>;
 
+/// Is given the place of a table, the offset of a tombstone, and its key.
+type VisitDeleted<'a> = &'a mut dyn FnMut(usize, i64, &[u8]) -> Result<()>;
+
 pub(crate) struct Folded {
     scratch: Scratch,
     tables: Vec<TableInTopic>,
@@ -204,7 +207,7 @@ impl Folded {
     pub(in crate::apply) fn each_deleted(
         &self,
         feed: &mut Feed,
-        visit: &mut dyn FnMut(usize, i64, &[u8]) -> Result<()>,
+        visit: VisitDeleted,
     ) -> Result<()> {
         let mut by_topic = BTreeMap::<&str, Vec<_>>::new();
         for (place, TableInTopic { topic, mapping, .. }) in self.tables.iter().enumerate() {
