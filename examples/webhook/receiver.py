@@ -1,6 +1,6 @@
 """Receives Strandline's webhook, verifies each request, and prints its events.
 
-    WEBHOOK_SECRET=whsec_... python3 receiver.py PORT
+WEBHOOK_SECRET=whsec_... python3 receiver.py PORT
 """
 
 import json
@@ -14,7 +14,7 @@ WEBHOOK = Webhook(os.environ["WEBHOOK_SECRET"])
 
 
 class Receiver(BaseHTTPRequestHandler):
-    def do_POST(self):
+    def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         try:
             batch = WEBHOOK.verify(body, dict(self.headers))
@@ -23,7 +23,12 @@ class Receiver(BaseHTTPRequestHandler):
         else:
             # Store all of the events or none, and only then answer.
             for event in batch["events"]:
-                print(event["op"], event["source"]["table"], json.dumps(event["key"]), flush=True)
+                print(
+                    event["op"],
+                    event["source"]["table"],
+                    json.dumps(event["key"]),
+                    flush=True,
+                )
             self.send_response(204)
         self.end_headers()
 

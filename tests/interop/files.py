@@ -14,7 +14,10 @@ def rows_of(path):
             return list(fastavro.reader(file))
     with path.open(encoding="utf-8") as file:
         rows = [json.loads(line) for line in file]
-    return [row | {"header__change_mask": base64.b64decode(row["header__change_mask"])} for row in rows]
+    return [
+        row | {"header__change_mask": base64.b64decode(row["header__change_mask"])}
+        for row in rows
+    ]
 
 
 def text(value):
@@ -27,6 +30,18 @@ for batch in sorted(Path(sys.argv[1]).glob("[0-9]*")):
         rows = rows_of(batch / file["name"])
         assert len(rows) == file["rows"]
         for row in rows:
-            assert manifest["after_seq"] < row["header__change_seq"] <= manifest["last_seq"]
-            values = (text(value) for name, value in row.items() if not name.startswith("header__"))
-            print(row["header__change_oper"], row["header__change_mask"].hex(), "|".join(values))
+            assert (
+                manifest["after_seq"]
+                < row["header__change_seq"]
+                <= manifest["last_seq"]
+            )
+            values = (
+                text(value)
+                for name, value in row.items()
+                if not name.startswith("header__")
+            )
+            print(
+                row["header__change_oper"],
+                row["header__change_mask"].hex(),
+                "|".join(values),
+            )
