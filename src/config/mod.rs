@@ -55,7 +55,7 @@ pub(crate) use table::{
 };
 pub(crate) use target::{ClientCredentials, TargetConfig, TokenSource};
 pub(crate) use url::{RedactedUrl, redact_registry_url};
-pub(crate) use values::Secret;
+pub(crate) use values::{Period, Secret};
 
 /// One connector. `docs/configuration.md` gives the meaning of each field.
 #[derive(Debug, Clone, PartialEq)]

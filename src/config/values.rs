@@ -78,7 +78,7 @@ pub(super) fn scalar_schema(_: &mut SchemaGenerator) -> Schema {
 }
 
 /// A length of time, such as `500ms`, `1m 30s` or `7 days`.
-pub(super) struct Period(pub(super) Duration);
+pub(crate) struct Period(pub(crate) Duration);
 
 impl Period {
     /// Ten years: far below what overflows a clock or an SQL interval.

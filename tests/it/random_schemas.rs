@@ -27,13 +27,7 @@ const WORKERS: usize = 2;
 const ENOUGH_SEEDS: u64 = 48;
 
 fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("STRANDLINE_SCHEMAS") else {
-        return 0..ENOUGH_SEEDS;
-    };
-    let (first, end) = range
-        .split_once("..")
-        .expect("STRANDLINE_SCHEMAS is a range, such as 7..8");
-    first.parse().unwrap()..end.parse().unwrap()
+    crate::rig::seeds("STRANDLINE_SCHEMAS", ENOUGH_SEEDS)
 }
 
 #[test]

@@ -60,6 +60,15 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// The seeds that an environment variable names, as `7..8`, or else the first so many.
+pub fn seeds(variable: &str, usual: u64) -> std::ops::Range<u64> {
+    let Ok(range) = env::var(variable) else {
+        return 0..usual;
+    };
+    let (first, end) = range.split_once("..").expect("a range, such as 7..8");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 /// Where the three servers listen.
 #[derive(Clone, Debug)]
 pub struct Servers {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Surroundings;
 use crate::apply::{ChangeTableSink, OpenSink};
+use crate::config::Period;
 use crate::error::Result;
 use crate::target::Settings;
 
@@ -30,9 +31,6 @@ impl ChangesOptions {
 }
 
 /// Unlike the other options' durations, this may be in days or weeks.
-pub(super) fn period(text: &str) -> Result<Duration, &'static str> {
-    let span = text.parse::<jiff::Span>();
-    let signed = span.and_then(|it| it.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
-    let duration = signed.and_then(Duration::try_from);
-    duration.map_err(|_| "write a duration, such as 30s, 12h or 7d")
+pub(super) fn period(text: &str) -> Result<Duration, String> {
+    text.parse().map(|Period(duration)| duration)
 }

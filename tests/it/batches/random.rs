@@ -31,9 +31,7 @@ const KILL_POINTS: [&str; 5] = [
 
 #[test]
 fn a_job_sees_each_event_once_through_any_kill() {
-    let range = std::env::var("STRANDLINE_BATCHES").unwrap_or(format!("0..{SEEDS_A_RUN}"));
-    let (first, end) = range.split_once("..").expect("a range, such as 8..12");
-    let seeds = Vec::from_iter(first.parse::<u64>().unwrap()..end.parse().unwrap());
+    let seeds = Vec::from_iter(crate::rig::seeds("STRANDLINE_BATCHES", SEEDS_A_RUN as u64));
     for seeds in seeds.chunks(SEEDS_A_RUN) {
         println!("seeds {seeds:?}");
         run(seeds);

@@ -24,9 +24,10 @@ const KILLS: usize = 4;
 
 #[test]
 fn applications_end_equal_to_the_source_and_never_see_a_detail_early_or_a_row_go_back() {
-    let range = std::env::var("STRANDLINE_HTTP_SCHEMAS").unwrap_or(format!("0..{SEEDS_A_BATCH}"));
-    let (first, end) = range.split_once("..").expect("a range, such as 0..80");
-    let seeds = Vec::from_iter(first.parse::<u64>().unwrap()..end.parse().unwrap());
+    let seeds = Vec::from_iter(crate::rig::seeds(
+        "STRANDLINE_HTTP_SCHEMAS",
+        SEEDS_A_BATCH as u64,
+    ));
     for seeds in seeds.chunks(SEEDS_A_BATCH) {
         println!("seeds {seeds:?}");
         deliver_batch(seeds);

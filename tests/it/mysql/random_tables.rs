@@ -246,11 +246,7 @@ fn check(seeds: &[u64]) {
 
 #[test]
 fn the_target_equals_the_source() {
-    let range = std::env::var("STRANDLINE_SCHEMAS").unwrap_or("0..12".to_owned());
-    let (first, end) = range
-        .split_once("..")
-        .expect("STRANDLINE_SCHEMAS is a range, such as 7..8");
-    Vec::from_iter(first.parse().unwrap()..end.parse().unwrap())
+    Vec::from_iter(crate::rig::seeds("STRANDLINE_SCHEMAS", 12))
         .chunks(SCHEMAS_A_RIG)
         .for_each(check);
 }

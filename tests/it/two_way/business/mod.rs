@@ -36,9 +36,7 @@ fn on_mysql_no_seed_spoils_the_business() {
 }
 
 fn run_seeds(rig: fn(&str) -> Rig) {
-    let range = std::env::var("STRANDLINE_BUSINESSES").unwrap_or_else(|_| "0..2".into());
-    let (first, end) = range.split_once("..").expect("a range, such as 7..8");
-    let seeds = Mutex::new(first.parse::<u64>().unwrap()..end.parse().unwrap());
+    let seeds = Mutex::new(crate::rig::seeds("STRANDLINE_BUSINESSES", 2));
     let next = || seeds.lock().unwrap().next();
     let failed = Mutex::new(Vec::new());
     thread::scope(|scope| {
