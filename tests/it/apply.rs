@@ -243,5 +243,5 @@ fn a_cycle_of_many_batches_goes_by_copy() {
     ));
     source.apply(&target, &[]);
     target.assert_equals(&source, &["parcel"]);
-    assert_eq!(target.column("SELECT text FROM statements"), ["COPY"; 3]);
+    assert_eq!(target.column("SELECT text FROM statements"), ["COPY"; 5]);
 }
