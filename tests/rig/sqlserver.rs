@@ -198,6 +198,7 @@ fn text(value: &ColumnValues) -> Option<String> {
         ColumnValues::Bit(truth) => u8::from(*truth).to_string(),
         ColumnValues::Int(number) => number.to_string(),
         ColumnValues::BigInt(number) => number.to_string(),
+        ColumnValues::Bytes(bytes) => hex::encode(bytes),
         other => format!("{other:?}"),
     })
 }

@@ -66,7 +66,8 @@ impl<D: TargetServer> BatchLog for SqlBatchLog<'_, D> {
 
     fn remove_written_before(&self, limit: Stamp) -> Result<()> {
         let ours = self.ours();
-        let limit = D::literal(&micros(limit).strftime("%F %T%.6f").to_string());
+        // Babelfish would compare a literal in Unicode as text.
+        let limit = micros(limit).strftime("'%F %T%.6f'");
         let first_kept = format!(
             "COALESCE((SELECT MIN(batch) FROM {ours} AND written_at >= {limit}), {})",
             self.newest()

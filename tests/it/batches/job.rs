@@ -156,7 +156,7 @@ fn cells(row: &ChangeRow) -> Cells {
 }
 
 fn masked(row: &ChangeRow) -> Option<Vec<String>> {
-    let mask = hex::decode(cell(row, MASK)?.trim_start_matches("0x")).unwrap();
+    let mask = hex::decode(cell(row, MASK)?).unwrap();
     let bits = (0..8 * mask.len()).filter(|bit| mask[bit / 8] >> (bit % 8) & 1 == 1);
     Some(bits.map(|bit| row[bit].0.clone()).collect())
 }

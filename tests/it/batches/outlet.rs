@@ -92,10 +92,7 @@ fn batches_in_tables(target: &Rig, after_seq: &str) -> Vec<Batch> {
     let (log, hex) = match target.database {
         Database::Postgres => ("strandline.batches", format!("encode({MASK}, 'hex')")),
         Database::MySql => ("strandline_batches", format!("HEX({MASK})")),
-        Database::SqlServer => (
-            "dbo.strandline_batches",
-            format!("CONVERT(varchar(99), CAST({MASK} AS varbinary(40)), 1)"),
-        ),
+        Database::SqlServer => ("dbo.strandline_batches", MASK.to_owned()),
     };
     let mut batches = BTreeMap::<i64, Batch>::new();
     for part in target.rows(&format!(
