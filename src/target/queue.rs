@@ -368,6 +368,12 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
             if ring.len() > MAX_RING {
                 ring.extend(independent.by_ref());
             }
+            // A write holds its items several times over, and no more than this is promised room.
+            if ring.len() > 1
+                && ring.iter().map(|it| it.bytes()).sum::<usize>() > self.max_bytes / 2
+            {
+                break;
+            }
             match writer.write_together(&ring)? {
                 Answer::Done => return Ok(Some(ring.len())),
                 Answer::Refused(refusal) => self.joint_refusal = Some(refusal),
