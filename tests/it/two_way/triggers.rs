@@ -349,11 +349,10 @@ fn what_a_mysql_user_may_not_see_is_not_taken_for_absent() {
     let pair = Pair::new(Rig::mysql).loaded();
     let Pair { source, peer } = &pair;
     source.configure(&format!("peer.url = '{}'", peer.reader_url()));
+    peer.execute("GRANT INSERT, UPDATE, DELETE ON {name}db.* TO {name}");
     let refusal = source.run_fails(1, &["must see the triggers"]).stdout;
     let (_, grant) = refusal.split_once("; run ").unwrap();
-    let (grant, _) = grant.split_once('"').unwrap();
-    peer.execute(grant);
-    peer.execute(&grant.replace("TRIGGER", "INSERT, UPDATE, DELETE"));
+    peer.execute(grant.split_once('"').unwrap().0);
 
     let contacts = peer.expand("{name}db.contact");
     source.execute(&format!(
