@@ -21,8 +21,9 @@ use crate::source::Stamp;
 use crate::target::queue::{Blockers, Queue, QueueItem, Reason, Taken, Waiting};
 use crate::target::{RefusalKind, TableMapping};
 
+const LASTING_BYTES: usize = 16 << 20;
 /// Where rows are parked, all that wait are often tried in one write, which holds them several times.
-const MAX_BYTES_IF_PARKING: usize = 8 << 20;
+const LASTING_BYTES_IF_PARKING: usize = 4 << 20;
 /// A full queue is tried early, and `apply` stops if it stays half full.
 const MAX_WAITING: usize = 40_000;
 
@@ -45,11 +46,10 @@ pub(super) struct Batcher {
 
 impl Batcher {
     pub(super) fn new(splits_key_changes: bool, policy: OnRefused, lot: Lot) -> Self {
-        let queue = Queue::new(MAX_WAITING, KeySet::default());
-        let queue = match policy {
-            OnRefused::Stop => queue,
-            OnRefused::Park => queue.within(MAX_BYTES_IF_PARKING),
-        };
+        let queue = Queue::new(MAX_WAITING, KeySet::default()).within(match policy {
+            OnRefused::Stop => LASTING_BYTES,
+            OnRefused::Park => LASTING_BYTES_IF_PARKING,
+        });
         Self {
             splits_key_changes,
             first_half: None,

@@ -21,6 +21,7 @@ use crate::error::Result;
 pub(crate) const MAX_BYTES: usize = 32 << 20;
 /// A write holds its items several times over, so items that are tried together are cut here.
 const MAX_JOINT_BYTES: usize = 12 << 20;
+const ROOM_BETWEEN_TRIES: usize = 2 << 20;
 /// A ring of up to this many items is found among the others. A larger one goes with all that wait.
 pub(crate) const MAX_RING: usize = 32;
 /// About so many writes are spent on looking for rings among items that stay refused.
@@ -114,6 +115,8 @@ pub(crate) struct Queue<T, D = ()> {
     /// Small items are limited by their number too, since each try of each costs statements.
     max_items: usize,
     max_bytes: usize,
+    /// So much may stay after a try, and be tried as one ring.
+    lasting_bytes: usize,
     /// The waiting items, as what holds up others.
     blockers: D,
     /// `blockers` without any item, from which every recount starts.
@@ -129,14 +132,20 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
             bytes: 0,
             max_items,
             max_bytes: MAX_BYTES,
+            lasting_bytes: MAX_BYTES / 2,
             no_blockers: blockers.clone(),
             blockers,
             joint_refusal: None,
         }
     }
 
-    pub(crate) fn within(self, max_bytes: usize) -> Self {
-        Self { max_bytes, ..self }
+    /// A queue that is full, and must be tried, soon after `lasting_bytes`.
+    pub(crate) fn within(self, lasting_bytes: usize) -> Self {
+        Self {
+            max_bytes: lasting_bytes + ROOM_BETWEEN_TRIES,
+            lasting_bytes,
+            ..self
+        }
     }
 
     pub(crate) fn waiting(&self) -> &VecDeque<Waiting<T>> {
@@ -160,7 +169,7 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
     }
 
     pub(crate) fn is_half_full(&self) -> bool {
-        self.waiting.len() > self.max_items / 2 || self.bytes > self.max_bytes / 2
+        self.waiting.len() > self.max_items / 2 || self.bytes > self.lasting_bytes
     }
 
     /// Writes a batch in its order, apart from the items that must wait.
@@ -293,10 +302,11 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
     ) -> Result<()> {
         let mut left_out = self.no_blockers.clone();
         let mut written = Vec::new();
+        let most = MAX_JOINT_BYTES.min(self.lasting_bytes);
         let mut rest = self.waiting.iter().enumerate().peekable();
         while rest.peek().is_some() {
             let (mut places, mut items, mut bytes) = (Vec::new(), Vec::new(), 0);
-            while let Some((place, waiting)) = rest.next_if(|_| bytes < MAX_JOINT_BYTES) {
+            while let Some((place, waiting)) = rest.next_if(|_| bytes < most) {
                 if is_chosen(waiting) && !left_out.blocks(&waiting.item) {
                     bytes += waiting.item.bytes();
                     places.push(place);
@@ -370,7 +380,7 @@ impl<T: QueueItem, D: Blockers<T>> Queue<T, D> {
             }
             // A write holds its items several times over, and no more than this is promised room.
             if ring.len() > 1
-                && ring.iter().map(|it| it.bytes()).sum::<usize>() > self.max_bytes / 2
+                && ring.iter().map(|it| it.bytes()).sum::<usize>() > self.lasting_bytes
             {
                 break;
             }
