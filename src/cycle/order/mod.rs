@@ -99,14 +99,13 @@ pub(super) fn withhold(
         });
         totals
     };
-    let all_totals = totals_from((0..plan.tables.len()).collect());
+    let all_totals;
     let (details, totals) = match baseline.config.peer {
-        Some(_) => (
-            withhold::Details::Wait {
-                totals: &all_totals,
-            },
-            totals_from(headers),
-        ),
+        Some(_) => {
+            all_totals = totals_from((0..plan.tables.len()).collect());
+            let totals = &all_totals;
+            (withhold::Details::Wait { totals }, totals_from(headers))
+        }
         None => (withhold::Details::GoAhead, Vec::new()),
     };
     withhold::withhold(
