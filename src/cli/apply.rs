@@ -23,7 +23,6 @@ Examples:
   strandline apply --target postgres://writer@bi/dwh --changes --keep 14d
   strandline apply --target file:///var/lib/batches --file-format jsonl --once
   strandline apply --target https://api.example.com/v1                 a webhook, or an API by [[route]]
-  strandline apply --target file:///var/lib/batches --once             one batch of files
   STRANDLINE_TARGET=postgres://writer@replica/shop strandline apply --once";
 
 #[derive(clap::Args)]

@@ -57,12 +57,6 @@ pub(super) fn choose_tables(session: &mut Session) -> Result<()> {
         return Ok(());
     };
     let choice = &mut session.options.request.choice;
-    if choice.soft_delete.is_some() {
-        return Err(Kind::Config.error(
-            "--soft-delete needs a database; to mark deleted rows, give the route a `delete` \
-             request that does so",
-        ));
-    }
     let Some(routed) = outlet.tables().filter(|_| choice.tables.is_empty()) else {
         return Ok(());
     };

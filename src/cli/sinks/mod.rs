@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::target::{Destination, TargetOptions};
 use crate::apply::OpenSink;
 use crate::config::Config;
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::observe::Observer;
 
 /// What every sink may need.
@@ -73,9 +73,7 @@ impl SinkOptions {
             ),
         ];
         for (option, applies, need) in rules {
-            if let Some(option) = option.filter(|_| !applies) {
-                return Err(Kind::Config.error(format!("{option} needs {need}; leave it out")));
-            }
+            http::refuse(option.filter(|_| !applies), need)?;
         }
         Ok(())
     }
