@@ -263,8 +263,9 @@ impl Drop for Rig {
     }
 }
 
+/// All names begin alike, so that chance does not decide where one sorts among words.
 fn new_name() -> String {
-    format!("t{:012x}", fastrand::u64(..1 << 48))
+    format!("t0{:011x}", fastrand::u64(..1 << 44))
 }
 
 fn merge(base: &mut toml::Table, changes: toml::Table) {
