@@ -21,7 +21,7 @@ use crate::error::{Kind, Result};
 use crate::plan::catalog::Catalog;
 use crate::plan::{Column, Table, TableEntry};
 pub(crate) use extras::Extras;
-pub(crate) use rows::{Acknowledgement, BadRow, Count, Extent, Question, Read, Row, Rows};
+pub(crate) use rows::{Acknowledgement, BadRow, Count, Extent, Question, Read, Row, Rows, Values};
 pub(crate) use timeline::{Continuity, OpenTransaction, Since, SnapshotInfo, Timeline};
 
 pub(crate) type EachRow<'a> = &'a mut dyn FnMut(Row) -> Result<()>;

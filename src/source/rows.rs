@@ -3,6 +3,7 @@
 //! Each value here says all that a back end needs, so that none asks which method it serves.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -60,6 +61,21 @@ pub(crate) enum Rows {
     },
     /// An outbox's rows with these ids.
     Listed(Vec<String>),
+    /// Those whose columns equal one of these sets of values, as the server compares them.
+    Holding(Arc<Values>),
+}
+
+/// Values to look for in some columns. Few enough for one statement.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Values {
+    pub(crate) fields: Vec<usize>,
+    /// Each has a text for each field, in the back end's own spelling. None is NULL.
+    pub(crate) sets: Vec<Vec<String>>,
+}
+
+impl Values {
+    /// The most sets that one statement should name.
+    pub(crate) const MOST_SETS: usize = 5000;
 }
 
 impl Rows {

@@ -12,6 +12,7 @@ mod equality;
 mod extensions;
 mod guard;
 mod helpers;
+mod listed;
 mod locks;
 mod lookout;
 mod names;

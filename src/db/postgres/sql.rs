@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
+use super::listed::holds_one_of;
 use super::names::Quoted;
 use super::timeline::Visibility;
 use super::values::types::{Fetch, Mapping, PgType};
@@ -227,6 +228,7 @@ impl Statements<'_> {
                 let any = format!("ANY (ARRAY[{ids}]::{}[])", id_type.declared());
                 equals("id", &id_type, &any)
             }
+            Rows::Holding(values) => holds_one_of(self.table, values),
         }
     }
 
@@ -307,7 +309,7 @@ fn written_since(xid: u64) -> String {
 }
 
 /// By the type's own equality, which the column's index serves, whatever the `search_path`.
-fn equals(column: &str, pg_type: &PgType, value: &str) -> String {
+pub(super) fn equals(column: &str, pg_type: &PgType, value: &str) -> String {
     // The operators for any enum and any array do not look through a domain.
     let needs_cast = pg_type.domain && (pg_type.array || pg_type.labels.is_some());
     let cast = if needs_cast {

@@ -78,6 +78,8 @@ pub(crate) trait SqlType: Clone {
     fn is_exactly(columns: &[(&str, &Self)], values: &[String]) -> String;
     /// The same for any of several keys, of which none has a NULL.
     fn is_one_of(columns: &[(&str, &Self)], keys: &[Vec<String>]) -> String;
+    /// Like [`Self::is_one_of`], but as the columns' collations compare. There is at least one set.
+    fn equals_one_of(columns: &[(&str, &Self)], sets: &[Vec<String>]) -> String;
 }
 
 /// What a `SELECT` asks for to read one column.

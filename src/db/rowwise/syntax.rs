@@ -9,7 +9,7 @@ use crate::config::{StampUnit, TableName, ident};
 use crate::error::{Kind, Result};
 use crate::plan::Table;
 use crate::plan::dialect::Privilege;
-use crate::source::{Read, Rows, Stamp};
+use crate::source::{Read, Rows, Stamp, Values};
 
 const ALWAYS: &str = "1 = 1";
 const NEVER: &str = "1 = 0";
@@ -225,8 +225,25 @@ impl<S: Syntax> Statements<'_, S> {
                 let ids = Vec::from_iter(ids.iter().filter_map(|id| Some(vec![id_type.sql(id)?])));
                 S::Type::is_one_of(&[("id", &id_type)], &ids)
             }
+            Rows::Holding(values) => holds_one_of::<S::Type>(table, values),
         })
     }
+}
+
+/// A text that is no value of its column is in no row.
+fn holds_one_of<T: SqlType>(table: &Table, values: &Values) -> String {
+    let columns = || values.fields.iter().map(|&it| &table.row.columns[it]);
+    let types = Vec::from_iter(columns().map(|it| T::of(&it.data_type)));
+    let in_sql = |set: &Vec<String>| {
+        let pairs = types.iter().zip(set);
+        pairs.map(|(it, text)| it.sql(text)).collect()
+    };
+    let sets: Vec<Vec<String>> = values.sets.iter().filter_map(in_sql).collect();
+    if sets.is_empty() {
+        return NEVER.to_owned();
+    }
+    let named = Vec::from_iter(columns().map(|it| it.name.as_str()).zip(&types));
+    T::equals_one_of(&named, &sets)
 }
 
 /// `role` is quoted.

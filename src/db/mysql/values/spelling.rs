@@ -138,6 +138,12 @@ pub(crate) fn is_one_of(columns: &[(&str, &MyType)], keys: &[Vec<String>]) -> St
     }
 }
 
+pub(crate) fn equals_one_of(columns: &[(&str, &MyType)], sets: &[Vec<String>]) -> String {
+    let names = list(columns.iter().map(|(name, _)| identifier(name)));
+    let sets = list(sets.iter().map(|set| format!("({})", set.join(", "))));
+    format!("({names}) IN ({sets})")
+}
+
 /// In a character set in which no two of the column's values are one.
 fn as_bytes(column: &MyType, text: &str) -> String {
     let character_set = column.lossy_character_set().map(identifier);

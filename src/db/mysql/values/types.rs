@@ -289,6 +289,10 @@ impl SqlType for MyType {
     fn is_one_of(columns: &[(&str, &Self)], keys: &[Vec<String>]) -> String {
         spelling::is_one_of(columns, keys)
     }
+
+    fn equals_one_of(columns: &[(&str, &Self)], sets: &[Vec<String>]) -> String {
+        spelling::equals_one_of(columns, sets)
+    }
 }
 
 fn family(name: &str) -> Family {

@@ -174,22 +174,33 @@ pub(super) fn is_exactly(columns: &[(&str, &MsType)], values: &[String]) -> Stri
     joined(conditions, " AND ")
 }
 
-/// A long chain of `OR` would take the server long to plan, so the keys are a table.
 pub(super) fn is_one_of(columns: &[(&str, &MsType)], keys: &[Vec<String>]) -> String {
     match keys {
         [] => "1 = 0".to_owned(),
         [key] => is_exactly(columns, key),
-        _ => {
-            // The names are unlike any column's, which they would hide.
-            let parts: Vec<_> = (1..=columns.len())
-                .map(|place| format!("[strandline key {place}]"))
-                .collect();
-            let rows = list(keys.iter().map(|key| format!("({})", key.join(", "))));
-            let is_equal = is_exactly(columns, &parts);
-            let parts = list(parts);
-            format!("EXISTS (SELECT 1 FROM (VALUES {rows}) k ({parts}) WHERE {is_equal})")
-        }
+        _ => any_of(keys, |parts| is_exactly(columns, parts)),
     }
+}
+
+pub(super) fn equals_one_of(columns: &[(&str, &MsType)], sets: &[Vec<String>]) -> String {
+    any_of(sets, |parts| {
+        let equal = |((name, column), part): (&(&str, &MsType), &String)| {
+            let stored = column.plain(&identifier(name));
+            format!("{stored} = {}", column.comparable(part))
+        };
+        joined(columns.iter().zip(parts).map(equal), " AND ")
+    })
+}
+
+/// A long chain of `OR` would take the server long to plan, so the sets are a table.
+fn any_of(sets: &[Vec<String>], is_equal: impl Fn(&[String]) -> String) -> String {
+    // The names are unlike any column's, which they would hide.
+    let places = 1..=sets.first().map_or(0, Vec::len);
+    let parts = Vec::from_iter(places.map(|place| format!("[strandline key {place}]")));
+    let rows = list(sets.iter().map(|set| format!("({})", set.join(", "))));
+    let is_equal = is_equal(&parts);
+    let parts = list(parts);
+    format!("EXISTS (SELECT 1 FROM (VALUES {rows}) k ({parts}) WHERE {is_equal})")
 }
 
 #[cfg(test)]
