@@ -66,6 +66,7 @@ impl<'a> Session<'a> {
         let mut feed = Feed::new(config, options.timeout, observer)?;
         let mut sink = (options.open_sink)()?;
         feed.mappings.with_old_rows = sink.wants_old_rows();
+        feed.mappings.with_json_columns = sink.wants_json_columns();
         let position = sink.position()?;
         applied.parked = position.parked.len() as u64;
         observer.parked(applied.parked);

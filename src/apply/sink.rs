@@ -53,6 +53,11 @@ pub(crate) trait Sink {
         false
     }
 
+    /// Whether a document must come as its key and one column of JSON, and not as nested rows.
+    fn wants_json_columns(&self) -> bool {
+        false
+    }
+
     /// Until the next [`Self::begin`], leaves no check to [`Self::advance`].
     fn check_each_write(&mut self) -> Result<()> {
         Ok(())

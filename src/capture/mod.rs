@@ -5,6 +5,7 @@
 //! in full.
 
 pub(crate) mod continuity;
+mod document;
 mod flag;
 pub(crate) mod key_ranges;
 pub(crate) mod open_transactions;
@@ -112,6 +113,9 @@ pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
             sweep,
         }),
         config::Method::Outbox { order_by } => Box::new(outbox::OutboxMethod { order_by }),
+        config::Method::Document { sweep, least_time } => {
+            Box::new(document::DocumentMethod { sweep, least_time })
+        }
     }
 }
 
@@ -119,9 +123,13 @@ pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
 pub(crate) fn entry(settings: TableConfig, row_of: Option<TableName>) -> TableEntry {
     let needs = {
         let method = method(&settings);
+        let needs = method.needs();
+        // Such a method sees a write only once a column or a counter shows it.
+        let goes_by_signs = needs.column.is_some() || needs.write_counts;
         Needs {
             never_sweeps: method.schedule() == Some(Sweep::Never),
-            ..method.needs()
+            late_writes: method.schedule().filter(|_| goes_by_signs),
+            ..needs
         }
     };
     TableEntry {

@@ -32,6 +32,10 @@ impl TopicState {
     pub(crate) fn has_events(&self) -> bool {
         self.ends.iter().any(|&end| end > 0)
     }
+
+    pub(crate) fn is_private(&self) -> bool {
+        self.tables.values().any(|table| table.is_private)
+    }
 }
 
 /// A schema's id in the registry, and a hash of its text.
@@ -80,6 +84,9 @@ pub(crate) struct TableState {
     pub(crate) sides: [SideTable; 2],
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) recent: RecentRows,
+    /// Its records are no events, and only serve to rebuild the mirror.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_private: bool,
 }
 
 impl TableState {
@@ -155,6 +162,9 @@ pub(crate) struct Marks {
     /// Under `skip_quiet`: the table itself, or each of its partitions.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) scans: BTreeMap<RelationId, Scan>,
+    /// For a document: a digest of what its members had published after that read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) members: u64,
 }
 
 /// A relation as it was last scanned.

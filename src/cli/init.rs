@@ -1,10 +1,11 @@
 //! `strandline init`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::Common;
-use crate::config::{Config, TablePattern};
+use crate::config::{Config, TableName, TablePattern};
 use crate::db;
 use crate::error::{Kind, Result};
 use crate::inspect::check;
@@ -14,6 +15,7 @@ const EXAMPLES: &str = "\
 Examples:
   strandline init --url postgres://reader@db/shop > strandline.toml
   strandline init --table 'sales.*' --stream shop.sales    from $DATABASE_URL, as one ordered topic
+  strandline init --document orders                        also each order with its lines, as one message
   strandline init --peer postgres://sync@finance/shop      two-way sync of the tables that both have
   strandline init --brokers kafka:9092 --registry http://registry:8081";
 
@@ -33,6 +35,10 @@ pub(super) struct Options {
     /// Only these tables; may be repeated [default: all of the URL's database]
     #[arg(long, value_name = "TABLE")]
     table: Vec<TablePattern>,
+    /// Also publish each row of this table with its details and its headers, as one message; may
+    /// be repeated
+    #[arg(long, value_name = "ROOT", conflicts_with = "peer")]
+    document: Vec<TableName>,
     /// The connector's name [default: the database's]
     #[arg(long)]
     name: Option<String>,
@@ -51,6 +57,9 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let written_peer = peer.map(|url| written_url(url, "PEER_URL")).transpose();
     let written_peer = written_peer.map_err(|error| error.about("--peer"))?;
     let peer_tables = peer.map(|url| peer_tables(common, url)).transpose()?;
+    let default_schema = db::default_schema(&options.url);
+    let place = |root: &TableName| root.clone().in_default_schema(default_schema.as_deref());
+    let documents = Vec::from_iter(BTreeSet::from_iter(options.document.iter().map(place)));
     let wanted = init::Options {
         name: options.name.as_deref(),
         brokers: options.brokers.as_deref(),
@@ -61,6 +70,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         },
         stream: options.stream.as_deref(),
         tables: &tables,
+        documents: &documents,
         peer_tables: peer_tables.as_ref(),
     };
     let mut report = init::run(database.as_mut(), &wanted)?;

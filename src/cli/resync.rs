@@ -155,7 +155,7 @@ fn repeat_rows(
     let mut count = 0;
     for table in tables {
         let mut keys = BTreeSet::new();
-        let read = snapshot.read(table, images, &mut |row| {
+        let read = snapshot.read(table.stored(), images, &mut |row| {
             if row.image.is_ok() {
                 keys.insert(xxh3_64(row.key));
             }

@@ -106,7 +106,10 @@ impl Printer<'_> {
     /// Whether a matching table has been published, or may be while we follow the topics.
     fn may_meet(&self, pattern: &TablePattern) -> bool {
         let mut published = self.tables.values().flat_map(BTreeMap::values);
-        let is_configured = |name| self.config.tables.iter().any(|it| it.name.matches(name));
+        let is_configured = |name| {
+            self.config.tables.iter().any(|it| it.name.matches(name))
+                || self.config.documents.iter().any(|it| it.name == *name)
+        };
         let may_come = !self.config.has_source || pattern.exact().is_none_or(is_configured);
         published.any(|name| pattern.matches(name)) || (may_come && !self.options.once)
     }
@@ -122,7 +125,7 @@ impl Printer<'_> {
         }
         let patterns = &self.options.table;
         let mut new_topics = Vec::new();
-        for (topic, state) in &checkpoint.topics {
+        for (topic, state) in checkpoint.topics.iter().filter(|(_, it)| !it.is_private()) {
             let mut wanted = BTreeMap::new();
             for (label, table) in &state.tables {
                 let Ok(name) = label.parse() else { continue };

@@ -5,6 +5,11 @@ use super::{Deletes, KeySpec, Method, TableConfig, ident};
 
 pub(super) fn check(table: &TableConfig) -> Result<(), Problem> {
     check_pattern(table)?;
+    refuse_if(
+        table.is_private() && (table.topic.is_some() || table.is_outbox()),
+        "publish",
+        "contradicts a `topic` and the method outbox; remove one",
+    )?;
     check_method(table)?;
     check_columns(table)
 }

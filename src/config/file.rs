@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::document::DocumentSection;
 use super::error::{Problem, refuse_if};
 use super::load::Loader;
 use super::registry::RegistrySection;
@@ -73,6 +74,8 @@ pub(super) struct ConfigFile {
     table: Option<Vec<TableSection>>,
     /// Topics that carry several related tables in order.
     stream: Option<Vec<StreamSection>>,
+    /// Messages that hold a row with its details and its headers.
+    document: Option<Vec<DocumentSection>>,
     /// How `apply` signs in to an HTTP target, and signs what it sends.
     target: Option<TargetSection>,
     /// The requests with which `apply` writes tables to an HTTP target. Without any, it is a webhook.
@@ -174,6 +177,8 @@ impl ConfigFile {
         let target = self.target.map(|it| it.into_config(directory));
         let routes = each("route", self.route, RouteSection::into_config)?;
         route::check_apart(&routes)?;
+        let tables = each("table", self.table, TableSection::into_config)?;
+        let documents = each("document", self.document, |it| it.into_config(&tables))?;
         let Parsed(KafkaName(name)) = self.name;
         Ok(Config {
             name,
@@ -198,7 +203,8 @@ impl ConfigFile {
             http: self.http.map(|http| HttpConfig {
                 listen: http.listen.map_or(DEFAULT_LISTEN, |Parsed(Listen(at))| at),
             }),
-            tables: each("table", self.table, TableSection::into_config)?,
+            tables,
+            documents,
             streams: each("stream", self.stream, StreamSection::into_config)?,
             target: Ok(within("target", target.transpose())?.unwrap_or_default()),
             routes,
@@ -308,7 +314,7 @@ pub(super) fn within<T>(key: &str, outcome: Result<T, Problem>) -> Result<T, Pro
 pub(super) fn each<Written, Checked>(
     key: &str,
     sections: Option<Vec<Written>>,
-    check: fn(Written) -> Result<Checked, Problem>,
+    check: impl Fn(Written) -> Result<Checked, Problem>,
 ) -> Result<Vec<Checked>, Problem> {
     let check_one = |(index, section)| check(section).map_err(|it| it.in_list(key, index));
     let sections = sections.into_iter().flatten();

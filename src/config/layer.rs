@@ -34,6 +34,10 @@ impl TableConfig {
         self.add_filter(pattern);
         self.add_columns(pattern, has_column);
         self.unsafe_reads = self.unsafe_reads.or(pattern.unsafe_reads);
+        // An entry that names a topic is meant to have it.
+        self.publish = self
+            .publish
+            .or(pattern.publish.filter(|_| self.topic.is_none()));
         self.max_deletes = self.max_deletes.or(pattern.max_deletes);
         if !self.layer.has_deletes && self.key != Some(KeySpec::All) {
             self.deletes = pattern.deletes;
@@ -65,7 +69,7 @@ impl TableConfig {
             Method::Tracker { .. } => has_key,
             Method::Timestamp { modified, .. } => has_key && has_column(modified),
             Method::Flag { column, .. } => has_key && has_column(column),
-            Method::Outbox { .. } => false,
+            Method::Outbox { .. } | Method::Document { .. } => false,
         }
     }
 

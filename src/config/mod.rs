@@ -8,7 +8,7 @@
 //! and those become the types below. `entry_rules` checks one `[[table]]`, `rules` the whole.
 
 mod decode;
-
+mod document;
 mod entry_rules;
 mod error;
 mod expand;
@@ -41,6 +41,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Kind, Result};
 use crate::opaque::Carried;
+pub(crate) use document::{DOCUMENT_SCHEMA, DocumentConfig, MemberConfig};
 use error::Problem;
 pub(crate) use error::nearest;
 use load::{Loader, ReadFor};
@@ -90,6 +91,7 @@ pub(crate) struct Config {
     pub(crate) http: Option<HttpConfig>,
     pub(crate) tables: Vec<TableConfig>,
     pub(crate) streams: Vec<StreamConfig>,
+    pub(crate) documents: Vec<DocumentConfig>,
     /// `Err` names a variable that is not set, which only a command that calls the target minds.
     pub(crate) target: Result<TargetConfig, String>,
     pub(crate) routes: Vec<RouteConfig>,
@@ -283,7 +285,15 @@ impl Config {
         for pattern in self.streams.iter_mut().flat_map(|it| &mut it.tables) {
             *pattern = pattern.moved(from, to);
         }
+        for document in &mut self.documents {
+            document.root.rename_schema(from, to);
+        }
         self.default_schema = default_schema;
+    }
+
+    /// The tables that documents are made of. One may come several times.
+    pub(crate) fn document_members(&self) -> impl Iterator<Item = &TableName> {
+        self.documents.iter().flat_map(|it| it.root.tables())
     }
 
     /// Patterns from the command line, as the configuration would mean them.

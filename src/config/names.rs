@@ -93,6 +93,10 @@ impl TablePattern {
         self.exact.as_ref()
     }
 
+    pub(super) fn exact_schema(&self) -> Option<&str> {
+        self.schema.exact()
+    }
+
     pub(crate) fn matches(&self, name: &TableName) -> bool {
         self.schema.matches(&name.schema) && self.table.matches(&name.table)
     }
@@ -176,6 +180,21 @@ impl FromStr for ColumnName {
         };
         name.map(Self)
             .ok_or_else(|| not_a_name(text, "a column is named without `.` or `*`"))
+    }
+}
+
+/// Any number of exact names, with dots between.
+pub(super) struct NamePath(pub(super) Vec<String>);
+
+impl FromStr for NamePath {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let exact = |part: &Glob| part.exact().map(str::to_owned);
+        let names = Option::from_iter(dotted(text)?.iter().map(exact));
+        names
+            .map(Self)
+            .ok_or_else(|| not_a_name(text, "each table is named without `*`"))
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::error::{Problem, refuse_if};
 use super::{
-    Config, Deletes, Direction, KeySpec, StreamConfig, TableConfig, TablePattern, TimePrecision,
-    Types,
+    Config, Deletes, Direction, DocumentConfig, KeySpec, StreamConfig, TableConfig, TablePattern,
+    TimePrecision, Types,
 };
 
 /// The connector's own topics, after its name and a dot.
@@ -30,7 +30,8 @@ impl<'a> SectionRules<'a> {
 
     pub(super) fn check_file(mut self) -> Result<(), Problem> {
         let config = self.config;
-        if config.tables.is_empty() && config.source.config_table.is_none() {
+        let names_nothing = config.tables.is_empty() && config.documents.is_empty();
+        if names_nothing && config.source.config_table.is_none() {
             return Err(Problem::new(
                 "there is nothing to publish; add a [[table]] with a `name`, or set \
                  source.config_table",
@@ -47,7 +48,22 @@ impl<'a> SectionRules<'a> {
             let checked = self.check_stream(stream, &config.streams[..index]);
             checked.map_err(|it| it.in_list("stream", index))?;
         }
+        for (index, document) in config.documents.iter().enumerate() {
+            let checked = self.check_document(document, &config.documents[..index]);
+            checked.map_err(|it| it.in_list("document", index))?;
+        }
         Ok(())
+    }
+
+    fn check_document(
+        &self,
+        document: &DocumentConfig,
+        earlier: &[DocumentConfig],
+    ) -> Result<(), Problem> {
+        let is_taken = earlier.iter().any(|it| it.name == document.name);
+        refuse_if(is_taken, "name", "is that of another document; change one")?;
+        let topic = document.topic.as_ref();
+        topic.map_or(Ok(()), |it| self.check_topic(it, &self.config.streams))
     }
 
     /// Checks an entry or a row against the other sections and the earlier entries.
@@ -61,6 +77,11 @@ impl<'a> SectionRules<'a> {
         } else {
             check_one_way_table(table)?;
         }
+        refuse_if(
+            table.is_private() && self.config.documents.is_empty(),
+            "publish",
+            "is for the tables of a [[document]], and there is none; remove the entry instead",
+        )?;
         refuse_if(
             !table.hash.is_empty() && self.config.mask_key.is_none(),
             "hash",
@@ -126,6 +147,8 @@ impl<'a> SectionRules<'a> {
         one_way_only(config.types == Types::Debezium, "types", lossy)?;
         let is_coarse = config.time_precision == TimePrecision::Millis;
         one_way_only(is_coarse, "time_precision", "it cuts times short")?;
+        let nested = "a document cannot be written back";
+        one_way_only(!config.documents.is_empty(), "document", nested)?;
         let alike = "both sides must have the same tables, so no config_table";
         one_way_only(config.source.config_table.is_some(), "source", alike)
     }

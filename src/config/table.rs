@@ -37,12 +37,45 @@ pub(crate) struct TableConfig {
     pub(crate) max_deletes: Option<MaxDeletes>,
     pub(crate) every: Option<Duration>,
     pub(crate) topic: Option<String>,
+    /// `None` where the key is not written.
+    pub(crate) publish: Option<bool>,
     pub(crate) references: Vec<ReferenceConfig>,
     pub(crate) sync: TableSync,
     pub(crate) layer: Layer,
 }
 
 impl TableConfig {
+    /// An entry that has only a name.
+    pub(crate) fn bare(name: &TableName) -> Self {
+        Self {
+            name: name.into(),
+            except: Vec::new(),
+            method: Method::Snapshot,
+            key: None,
+            query: None,
+            columns: None,
+            exclude: Vec::new(),
+            ignore: Vec::new(),
+            hash: Vec::new(),
+            as_text: Vec::new(),
+            filter: None,
+            unsafe_reads: None,
+            deletes: Deletes::default(),
+            max_deletes: None,
+            every: None,
+            topic: None,
+            publish: None,
+            references: Vec::new(),
+            sync: TableSync::default(),
+            layer: Layer::default(),
+        }
+    }
+
+    /// Its rows are kept only for the documents that include them.
+    pub(crate) fn is_private(&self) -> bool {
+        self.publish == Some(false)
+    }
+
     /// Reads a row of `config_table`. `${VAR}` stays as it is: whoever writes that table must not
     /// learn our environment. [`Config::tables_of_rows`](super::Config::tables_of_rows) adds the
     /// rules that depend on the rest of the configuration.
@@ -139,6 +172,11 @@ pub(crate) enum Method {
     Outbox {
         order_by: String,
     },
+    /// A document's, which no entry names: its members' changes.
+    Document {
+        sweep: Sweep,
+        least_time: Duration,
+    },
 }
 
 impl Method {
@@ -150,6 +188,7 @@ impl Method {
             Self::Tracker { .. } => "tracker",
             Self::Flag { .. } => "flag",
             Self::Outbox { .. } => "outbox",
+            Self::Document { .. } => "document",
         }
     }
 

@@ -71,6 +71,9 @@ pub(super) struct TableSection {
     every: Option<Parsed<Period>>,
     /// The topic, in place of the default.
     topic: Option<Parsed<KafkaName>>,
+    /// With false, the table is read only for documents, and subscribers do not get it. Default:
+    /// true.
+    publish: Option<bool>,
     /// Foreign keys that the catalog lacks.
     references: Option<Vec<ReferenceEntry>>,
     /// Method "timestamp", and any with a [peer]: the column that holds the time of a row's last
@@ -178,6 +181,7 @@ impl TableSection {
             max_deletes: self.max_deletes.map(|limit| limit.0),
             every: self.every.map(|Parsed(Period(every))| every),
             topic: self.topic.map(|Parsed(KafkaName(topic))| topic),
+            publish: self.publish,
             references: each("references", self.references, ReferenceEntry::into_config)?,
             sync: TableSync {
                 direction: self.direction.unwrap_or_default(),
@@ -329,7 +333,7 @@ fn peer_columns(
     Ok(columns)
 }
 
-fn at_least_one(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
+pub(super) fn at_least_one(key: &str, columns: Columns) -> Result<Vec<String>, Problem> {
     let cause = "is empty; name at least one column";
     refuse_if(columns.is_empty(), key, cause)?;
     distinct(key, columns)

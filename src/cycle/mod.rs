@@ -14,6 +14,7 @@
 
 pub(crate) mod context;
 pub(crate) mod diff;
+mod document;
 pub(crate) mod driver;
 mod leader;
 mod leadership;
@@ -155,7 +156,7 @@ impl<'a> Cycle<'a> {
         Ok(Outcome {
             audit,
             read_time: read.took,
-            backlog: !read.unfinished.is_empty() || read.has_outbox_backlog(),
+            backlog: read.has_load_left() || read.has_outbox_backlog(),
         })
     }
 

@@ -70,6 +70,19 @@ pub(crate) fn to_avro(out: &mut Vec<u8>, layout: &Layout, mut key: &[u8]) -> Opt
     Some(())
 }
 
+/// The start of a sort key that holds these fields.
+#[inline]
+pub(crate) fn prefix<'a>(layout: &Layout, key: &'a [u8]) -> Option<&'a [u8]> {
+    let mut rest = key;
+    for field in &layout.fields {
+        match field.wire {
+            Wire::Int | Wire::Long => drop(take_integer(&mut rest)?),
+            _ => drop(take_terminated(&mut rest)?),
+        }
+    }
+    Some(&key[..key.len() - rest.len()])
+}
+
 fn take_integer(key: &mut &[u8]) -> Option<i64> {
     let head = *key.split_off_first()?;
     let (length, sign) = if head < 0x80 {

@@ -84,6 +84,15 @@ impl Field {
         self.wire.take(input).map(Some)
     }
 
+    /// For a field of a document that holds another table's row, or a list of them: that row.
+    pub(crate) fn nested(&self) -> Option<Layout> {
+        Layout::of_record(schema::nested_row(&self.avro)?)
+    }
+
+    pub(crate) fn is_list(&self) -> bool {
+        matches!(self.wire, Wire::Array(_))
+    }
+
     /// What the bytes count, beyond their wire type. Equal bytes in other units are other values.
     pub(crate) fn unit(&self) -> Option<String> {
         let item = match &self.avro["items"] {
@@ -91,7 +100,7 @@ impl Field {
             Value::Array(branches) => branches.last()?,
             item => item,
         };
-        if item == "string" || item["type"] == "string" {
+        if schema::nested_row(item).is_some() || item == "string" || item["type"] == "string" {
             return None;
         }
         match (item["logicalType"].as_str(), item["connect.name"].as_str()) {
@@ -166,6 +175,38 @@ impl Layout {
             .map_while(move |field| field.take(&mut row))
     }
 
+    pub(crate) fn is_document(&self) -> bool {
+        let mut fields = self.fields.iter();
+        fields.any(|field| schema::nested_row(&field.avro).is_some())
+    }
+
+    /// For comparing columns: each nested row's fields follow the field that holds it, named by
+    /// their paths. That field itself only says whether it is a list.
+    pub(crate) fn with_nested_columns(&self) -> Self {
+        let mut fields = Vec::new();
+        for field in &self.fields {
+            let Some(row) = field.nested() else {
+                fields.push(field.clone());
+                continue;
+            };
+            let mut wire = Wire::Record(Vec::new());
+            if field.is_list() {
+                wire = Wire::Array(wire.into());
+            }
+            fields.push(Field {
+                avro: field.avro["type"].clone(),
+                wire,
+                ..field.clone()
+            });
+            let within = |inner: Field| Field {
+                column: format!("{}.{}", field.column, inner.column),
+                ..inner
+            };
+            fields.extend(row.with_nested_columns().fields.into_iter().map(within));
+        }
+        Self { fields, ..*self }
+    }
+
     /// With `key = "all"` no field is required, and the key only tells copies of a row apart.
     pub(crate) fn is_keyless(&self) -> bool {
         self.fields.iter().all(|field| field.nullable)
@@ -186,23 +227,17 @@ pub(super) fn optional(schema: &Value) -> Option<&Value> {
 
 /// Replaces references to records by their definitions, so that each field's type stands alone.
 fn inline(schema: &Value, defined: &mut HashMap<String, Value>) -> Value {
-    match schema {
-        Value::String(name) => defined.get(name).unwrap_or(schema).clone(),
-        Value::Array(branches) => branches
-            .iter()
-            .map(|branch| inline(branch, defined))
-            .collect(),
-        _ => {
-            let mut whole = schema.clone();
-            if let Some(items) = whole.get_mut("items") {
-                *items = inline(items, defined);
-            }
-            if let Some(name) = schema::full_name(schema) {
-                defined.insert(name, whole.clone());
-            }
-            whole
-        }
+    if let Some(known) = schema.as_str().and_then(|name| defined.get(name)) {
+        return known.clone();
     }
+    let mut whole = schema.clone();
+    for inner in schema::inner_types(&mut whole) {
+        *inner = inline(inner, defined);
+    }
+    if let Some(name) = schema::full_name(schema) {
+        defined.insert(name, whole.clone());
+    }
+    whole
 }
 
 fn wire(schema: &Value) -> Option<Wire> {

@@ -9,6 +9,7 @@ pub(crate) mod avro;
 pub(crate) mod envelope;
 pub(crate) mod fixed;
 pub(crate) mod json;
+pub(crate) mod json_column;
 pub(crate) mod key;
 pub(crate) mod layout;
 pub(crate) mod mask;

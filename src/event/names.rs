@@ -60,6 +60,11 @@ pub(crate) fn topic(connector: &str, table: &TableName) -> String {
     )
 }
 
+/// Where the connector keeps the rows of a table that is in documents only.
+pub(crate) fn private_topic(connector: &str, table: &TableName) -> String {
+    topic(&format!("{connector}.private"), table)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

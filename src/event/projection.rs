@@ -8,14 +8,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::avro;
 use super::layout::{Field, Layout, Wire};
 use super::original::Cell;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug)]
 enum FieldOrigin {
     Added,
     Kept(usize),
     FloatToDouble(usize),
+    /// A document's nested rows, whose own columns have changed.
+    Nested(usize, Box<Projection>),
     /// The old value has no meaning in the new type.
     Retyped(usize),
 }
@@ -43,7 +46,7 @@ impl Projection {
     pub(crate) fn new(from: &Layout, to: &Layout) -> Self {
         let origins: Vec<_> = to.fields.iter().map(|field| origin(from, field)).collect();
         let is_unmoved = |index: usize| {
-            origins[index] == FieldOrigin::Kept(index)
+            matches!(origins[index], FieldOrigin::Kept(from) if from == index)
                 && from.fields[index].nullable == to.fields[index].nullable
         };
         let identical = from.fields.len() == origins.len() && (0..origins.len()).all(is_unmoved);
@@ -109,13 +112,22 @@ impl Projection {
         if old.len() < self.from.fields.len() {
             return None;
         }
-        let mut doubles = BTreeMap::new();
+        let mut rewritten = BTreeMap::new();
         let mut lossy = self.has_rename;
         for origin in &self.origins {
             match *origin {
                 FieldOrigin::FloatToDouble(index) => {
                     if let Some(&float) = old[index].value.and_then(<[u8]>::first_chunk) {
-                        doubles.insert(index, f64::from(f32::from_le_bytes(float)).to_le_bytes());
+                        let double = f64::from(f32::from_le_bytes(float));
+                        rewritten.insert(index, double.to_le_bytes().to_vec());
+                    }
+                }
+                FieldOrigin::Nested(index, ref inner) => {
+                    if let Some(rows) = old[index].value {
+                        let is_list = self.from.fields[index].is_list();
+                        let rows = inner.apply_within(rows, is_list, &mut lossy);
+                        lossy |= rows.is_none();
+                        rewritten.extend(rows.map(|rows| (index, rows)));
                     }
                 }
                 FieldOrigin::Retyped(index) => lossy |= !old[index].is_null(),
@@ -125,13 +137,31 @@ impl Projection {
         let cells = self.origins.iter().map(|origin| match *origin {
             FieldOrigin::Added | FieldOrigin::Retyped(_) => Cell::default(),
             FieldOrigin::Kept(index) => old[index],
-            FieldOrigin::FloatToDouble(index) => Cell {
-                value: doubles.get(&index).map(|double| &double[..]),
+            FieldOrigin::FloatToDouble(index) | FieldOrigin::Nested(index, _) => Cell {
+                value: rewritten.get(&index).map(Vec::as_slice),
                 ..old[index]
             },
         });
         self.to.write_image(buffer, cells)?;
         Some(Projected { row: buffer, lossy })
+    }
+
+    /// One nested row, or a list of them. `None` if a row lacks a value that it now requires.
+    fn apply_within(&self, mut rows: &[u8], is_list: bool, lossy: &mut bool) -> Option<Vec<u8>> {
+        let [mut out, mut buffer] = [Vec::new(), Vec::new()];
+        let mut count = 1;
+        if is_list {
+            count = avro::take_long(&mut rows)?;
+            avro::put_long(&mut out, count);
+        }
+        for _ in 0..count {
+            let projected = self.apply(self.from.take(&mut rows)?, &mut buffer)?;
+            *lossy |= projected.lossy;
+            out.extend_from_slice(projected.row);
+        }
+        // What is left ends the list.
+        out.extend_from_slice(rows);
+        Some(out)
     }
 }
 
@@ -205,6 +235,14 @@ fn origin(from: &Layout, to: &Field) -> FieldOrigin {
         return FieldOrigin::Added;
     };
     let old = &from.fields[index];
+    if let Some((old_row, row)) = old.nested().zip(to.nested())
+        && old.is_list() == to.is_list()
+    {
+        return match Projection::new(&old_row, &row) {
+            inner if inner.identical => FieldOrigin::Kept(index),
+            inner => FieldOrigin::Nested(index, inner.into()),
+        };
+    }
     match (&old.wire, &to.wire) {
         _ if old.hashed != to.hashed || old.unit() != to.unit() || !fits(old, to) => {
             FieldOrigin::Retyped(index)
@@ -239,6 +277,7 @@ pub(crate) fn retyped_column(from: &Layout, to: &Layout) -> Option<String> {
 
 /// Each column whose change a reader of the new schema would get wrong, and how it changed.
 pub(crate) fn retyped_columns(from: &Layout, to: &Layout) -> Vec<String> {
+    let [from, to] = [from, to].map(Layout::with_nested_columns);
     let describe = |field: &Field| field.unit().unwrap_or_else(|| describe_type(&field.wire));
     let retyped = |new: &Field| {
         let old = &from.fields[from.position(&new.column)?];
@@ -257,6 +296,7 @@ pub(crate) fn retyped_columns(from: &Layout, to: &Layout) -> Vec<String> {
 
 /// Each column that was added, dropped or changed, with what happened to it.
 pub(crate) fn changed_columns(from: &Layout, to: &Layout) -> Vec<(String, String)> {
+    let [from, to] = [from, to].map(Layout::with_nested_columns);
     let type_of = |field: &Field| field.sql_type.as_deref().unwrap_or("a hash").to_owned();
     let mut changes = Vec::new();
     for new in &to.fields {

@@ -50,13 +50,36 @@ impl FieldSpec<'_> {
 
 /// Avro lets a record be defined once in a schema; later uses name it.
 fn define_once(mut avro: Value, defined: &mut HashSet<String>) -> Value {
-    if let Some(item) = avro.pointer_mut("/items/1") {
-        *item = define_once(item.take(), defined);
+    if let Some(name) = full_name(&avro)
+        && !defined.insert(name.clone())
+    {
+        return json!(name);
     }
-    match full_name(&avro) {
-        Some(name) if !defined.insert(name.clone()) => json!(name),
-        _ => avro,
+    for inner in inner_types(&mut avro) {
+        *inner = define_once(inner.take(), defined);
     }
+    avro
+}
+
+/// The types of a union's branches, of an array's items or of a record's fields.
+pub(super) fn inner_types(avro: &mut Value) -> Vec<&mut Value> {
+    let mut types = Vec::new();
+    match avro {
+        Value::Array(branches) => types.extend(branches),
+        Value::Object(attributes) => {
+            for (name, value) in attributes {
+                match (name.as_str(), value) {
+                    ("items", item) => types.push(item),
+                    ("fields", Value::Array(fields)) => {
+                        types.extend(fields.iter_mut().filter_map(|it| it.get_mut("type")));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        _ => {}
+    }
+    types
 }
 
 /// `None` for a type that has no name.
@@ -99,6 +122,21 @@ pub(crate) fn row(namespace: &str, fields: &[FieldSpec], key: &[usize]) -> Value
         field
     });
     record(namespace, "Value", row.collect())
+}
+
+/// The type of a document's field that holds one [`row`], or a list of them.
+pub(crate) fn nested(row: Value, is_many: bool) -> Value {
+    if is_many {
+        json!({"type": "array", "items": row})
+    } else {
+        row
+    }
+}
+
+/// The row in a type of [`nested`]. `None` for any other type.
+pub(super) fn nested_row(avro: &Value) -> Option<&Value> {
+    let record = avro.get("items").unwrap_or(avro);
+    (record["name"] == "Value").then_some(record)
 }
 
 /// Debezium's envelope.

@@ -31,6 +31,8 @@ pub(crate) enum Unfit {
     Overflow,
     #[error("the row is far larger than any event may be")]
     TooLarge,
+    #[error("a row within it cannot be published")]
+    Member,
     #[error("the text holds a byte that is no character in UTF-8, or a second code for one")]
     NotUtf8,
     #[error("the server sent bytes that are not of the column's type")]

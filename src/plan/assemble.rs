@@ -15,7 +15,7 @@ use super::draft::Draft;
 use super::fingerprint::HashedFacts;
 use super::table::{Output, Related, Route, RowFormat, Schema, Table, TableSource};
 use super::{Outbox, Problems, needs, two_way};
-use crate::config::{Config, Form, Format, Shape, Types, ident};
+use crate::config::{Config, Form, Format, Shape, TableName, Types, ident};
 use crate::error::{Error, Kind, Result};
 use crate::event::layout::Layout;
 use crate::event::mask::Mask;
@@ -111,19 +111,8 @@ impl Assembler<'_> {
     }
 
     fn build(&self, draft: &Draft) -> Result<Table, Vec<Error>> {
-        let row = self.row_format(draft);
-        let output = self.output(draft, &row).map_err(|fault| vec![fault])?;
-        let mut table = Table {
-            name: draft.name.clone(),
-            label: self.config.published_name(draft.name).to_string(),
-            entry: draft.entry.clone(),
-            related: Related::default(),
-            offer: draft.offer.clone(),
-            terms: draft.terms.clone(),
-            row,
-            source: self.source(draft, &output),
-            output,
-        };
+        let table = self.with_row(draft, self.row_format(draft));
+        let mut table = table.map_err(|fault| vec![fault])?;
         let dialect = self.catalog.dialect;
         let mut faults = Vec::from_iter(dialect.check(&table, self.catalog).err());
         faults.extend(two_way::problems(self.config, &table));
@@ -134,6 +123,23 @@ impl Assembler<'_> {
             table.source.tracker = Some(dialect.tracker(&self.config.name, &table, self.catalog));
         }
         Ok(table)
+    }
+
+    /// The draft's table with these columns, unchecked.
+    pub(super) fn with_row(&self, draft: &Draft, row: RowFormat) -> Result<Table> {
+        let output = self.output(draft, &row)?;
+        Ok(Table {
+            name: draft.name.clone(),
+            label: self.config.published_name(draft.name).to_string(),
+            entry: draft.entry.clone(),
+            related: Related::default(),
+            document: None,
+            offer: draft.offer.clone(),
+            terms: draft.terms.clone(),
+            row,
+            source: self.source(draft, &output),
+            output,
+        })
     }
 
     fn source(&self, draft: &Draft, output: &Output) -> TableSource {
@@ -189,22 +195,42 @@ impl Assembler<'_> {
 
     /// The column as its side would publish it alone.
     fn own_column(&self, draft: &Draft, attribute: &Attribute) -> Column {
-        let name = attribute.name.clone();
+        let name = &attribute.name;
         let settings = draft.settings();
-        let is_outbox_text = draft.entry.needs.is_outbox && Outbox::AS_TEXT.contains(&&*name);
+        let is_outbox_text = draft.entry.needs.is_outbox && Outbox::AS_TEXT.contains(&&**name);
         let conversion = match self.mask(draft) {
-            Some(mask) if settings.hash.contains(&name) => Conversion::Hashed(mask),
-            _ if is_outbox_text || settings.as_text.contains(&name) => Conversion::Text,
-            _ => Conversion::Typed {
-                types: self.config.types,
-                precision: self.config.time_precision,
-                format: self.config.form.format,
-            },
+            Some(mask) if settings.hash.contains(name) => Conversion::Hashed(mask),
+            _ if is_outbox_text || settings.as_text.contains(name) => Conversion::Text,
+            _ => self.typed(),
         };
+        self.converted(attribute, conversion)
+    }
+
+    /// The column in a form that tells all of its values apart, and that is not for publishing.
+    pub(super) fn exact_column(&self, draft: &Draft, attribute: &Attribute) -> Column {
+        let mut column = self.own_column(draft, attribute);
+        if column.is_hashed() {
+            column = self.converted(attribute, self.typed());
+        }
+        match column.published.loss {
+            Some(_) => self.converted(attribute, Conversion::Text),
+            None => column,
+        }
+    }
+
+    fn typed(&self) -> Conversion {
+        Conversion::Typed {
+            types: self.config.types,
+            precision: self.config.time_precision,
+            format: self.config.form.format,
+        }
+    }
+
+    fn converted(&self, attribute: &Attribute, conversion: Conversion) -> Column {
         let data_type = self.catalog.data_type(attribute);
         let published = self.catalog.dialect.avro_type(&data_type, &conversion);
         Column {
-            name,
+            name: attribute.name.clone(),
             data_type,
             conversion,
             published,
@@ -240,8 +266,12 @@ impl Assembler<'_> {
         let name = config.published_name(draft.name);
         let of_stream = draft.stream.map(|stream| stream.topic.clone());
         let chosen = of_stream.or(draft.settings().topic.clone());
-        let topic = chosen.unwrap_or_else(|| names::topic(&config.name, &name));
-        let namespace = names::namespace(config.namespace.as_ref().unwrap_or(&config.name), &name);
+        let topic = match chosen {
+            Some(topic) => topic,
+            None if draft.settings().is_private() => names::private_topic(&config.name, &name),
+            None => names::topic(&config.name, &name),
+        };
+        let namespace = self.namespace(&name);
         let finish = |avro: Value, layout: fn(&str) -> Option<Layout>, suffix: &str| {
             let text = avro.to_string();
             let record = avro["name"].as_str().unwrap_or_default();
@@ -277,28 +307,30 @@ impl Assembler<'_> {
         })
     }
 
+    pub(super) fn namespace(&self, table: &TableName) -> String {
+        let Config {
+            name, namespace, ..
+        } = self.config;
+        names::namespace(namespace.as_ref().unwrap_or(name), table)
+    }
+
+    /// The Avro record of a row within a document.
+    pub(super) fn record(&self, namespace: &str, row: &RowFormat) -> Value {
+        let names = Vec::from_iter(row.columns.iter().map(|it| it.name.as_str()));
+        let fields = field_specs(row, &names, self.config.types);
+        schema::row(namespace, &fields, row.key_fields())
+    }
+
     /// The key's and the value's.
     fn avro_schemas(&self, draft: &Draft, row: &RowFormat, namespace: &str) -> [Value; 2] {
         let Config { form, types, .. } = *self.config;
-        let mut fields = Vec::new();
         let names = Vec::from_iter(row.columns.iter().map(|it| draft.published_name(&it.name)));
-        for (column, name) in row.columns.iter().zip(&names) {
-            let hashed = draft.settings().hash.contains(&column.name);
-            let counterpart = column.published.counterpart.as_ref();
-            let sql_type = counterpart.unwrap_or(&column.data_type.declared);
-            fields.push(FieldSpec {
-                name: field_name(name, &names, types),
-                column: name,
-                avro: &column.published.schema,
-                sql_type: (!hashed).then(|| sql_type.clone()),
-                hashed,
-            });
-        }
+        let fields = field_specs(row, &names, types);
         let mut key = match &row.identity {
             Identity::Columns(key) => schema::key(namespace, key.iter().map(|&it| &fields[it])),
             Identity::WholeRow => schema::whole_row_key(namespace),
         };
-        let mut value = schema::row(namespace, &fields, &draft.key_fields());
+        let mut value = schema::row(namespace, &fields, row.key_fields());
         if form.shape == Shape::Envelope {
             value = schema::envelope(namespace, value, self.catalog.dialect.source_block(types));
         }
@@ -311,6 +343,22 @@ impl Assembler<'_> {
         }
         [key, value]
     }
+}
+
+/// `names` are those under which the columns are published.
+fn field_specs<'a>(row: &'a RowFormat, names: &[&'a str], types: Types) -> Vec<FieldSpec<'a>> {
+    let spec = |(column, &name): (&'a Column, &&'a str)| {
+        let counterpart = column.published.counterpart.as_ref();
+        let sql_type = counterpart.unwrap_or(&column.data_type.declared);
+        FieldSpec {
+            name: field_name(name, names, types),
+            column: name,
+            avro: &column.published.schema,
+            sql_type: (!column.is_hashed()).then(|| sql_type.clone()),
+            hashed: column.is_hashed(),
+        }
+    };
+    row.columns.iter().zip(names).map(spec).collect()
 }
 
 /// Debezium's consumers know its names, so with its types they are kept wherever they are distinct.

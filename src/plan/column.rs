@@ -16,6 +16,12 @@ pub(crate) struct Column {
     pub(crate) published: AvroType,
 }
 
+impl Column {
+    pub(crate) fn is_hashed(&self) -> bool {
+        matches!(self.conversion, Conversion::Hashed(_))
+    }
+}
+
 /// How the configuration wants a column's values.
 #[derive(Debug, Clone)]
 pub(crate) enum Conversion {

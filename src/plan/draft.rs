@@ -35,13 +35,13 @@ pub(super) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    /// Fails only if there is no such table.
-    pub(super) fn new(config: &'a Config, table: &'a Chosen) -> Result<Self> {
-        let mut draft = Self {
-            name: &table.name,
-            entry: &table.entry,
-            relation: table.relation,
-            attributes: table.attributes.ok_or_else(|| no_such_table(&table.name))?,
+    /// Of no table in the catalog.
+    pub(super) fn bare(name: &'a TableName, entry: &'a TableEntry) -> Self {
+        Self {
+            name,
+            entry,
+            relation: None,
+            attributes: &[],
             published_apart: BTreeSet::new(),
             published: Vec::new(),
             key: None,
@@ -51,6 +51,15 @@ impl<'a> Draft<'a> {
             offer: None,
             terms: None,
             problems: Vec::new(),
+        }
+    }
+
+    /// Fails only if there is no such table.
+    pub(super) fn new(config: &'a Config, table: &'a Chosen) -> Result<Self> {
+        let mut draft = Self {
+            relation: table.relation,
+            attributes: table.attributes.ok_or_else(|| no_such_table(&table.name))?,
+            ..Self::bare(&table.name, &table.entry)
         };
         if table.written.name.exact().is_some() {
             draft.problems =
@@ -65,7 +74,7 @@ impl<'a> Draft<'a> {
         } else {
             draft.choose_key();
             draft.choose_columns(config.side);
-            if draft.settings().topic.is_none() {
+            if draft.settings().topic.is_none() && !draft.settings().is_private() {
                 let name = config.configured_name(draft.name);
                 draft.stream = config.streams.iter().find(|it| it.carries(name));
             }

@@ -5,7 +5,7 @@
 //!
 //! `choice` selects the tables, `draft` finds their columns and keys, `assemble` gives those types
 //! and schemas, and `references` relates the tables to each other. With a peer, `agreement` gives
-//! both sides' tables one form.
+//! both sides' tables one form. `document` makes further tables of them.
 
 pub(crate) mod agreement;
 mod assemble;
@@ -15,6 +15,7 @@ pub(crate) mod column;
 mod common_type;
 pub(crate) mod default_value;
 pub(crate) mod dialect;
+pub(crate) mod document;
 mod draft;
 mod equality;
 mod fingerprint;
@@ -41,6 +42,7 @@ use crate::observe::lag::{LagReason, Lags};
 use assemble::Assembler;
 use catalog::Catalog;
 pub(crate) use column::Column;
+use document::Outlines;
 use draft::Draft;
 use lag::Guard;
 use needs::Needs;
@@ -136,9 +138,11 @@ impl Plan {
 
     fn without(config: &Config, entries: &[TableEntry], catalog: &Catalog, lags: &Lags) -> Self {
         let mut plan = Self::default();
-        let chosen = choice::choose(config, entries, catalog, &mut plan);
+        let mut chosen = choice::choose(config, entries, catalog, &mut plan);
+        document::drop_unused(config, &mut chosen, &mut plan);
         let referrals = lag::referrals(&chosen, catalog);
         plan.lagging = lag::spread(config, lags, &chosen, &referrals);
+        document::add_lags(config, lags, &mut plan.lagging);
         let goes_on = |label: &String| !plan.lagging.contains_key(label);
         let errors = &mut plan.problems.errors;
         errors.retain(|error| error.tables.is_empty() || error.tables.iter().any(goes_on));
@@ -168,10 +172,13 @@ impl Plan {
             drafts.into_iter().partition(|it| it.entry.needs.is_outbox);
         let links = references::links(&drafts, catalog, &mut plan);
         references::route_streams(config, &mut drafts, &links, &mut plan.problems);
+        let outlines = Outlines::new(config, &drafts, &links, &mut plan);
+        document::narrow_private_tables(&chosen, &mut drafts, &assembler);
         let mut assemble = |draft| assembler.table(draft, &mut plan.problems);
         plan.tables = drafts.iter().filter_map(&mut assemble).collect();
         let outboxes = outboxes.iter().filter_map(assemble);
         plan.outboxes = outboxes.map(|table| Outbox { table }).collect();
+        outlines.add_to(&mut plan, &assembler, &drafts);
         plan.is_beyond_agreement = plan.tables.iter().any(|table| {
             let is_known =
                 |offer| agreement::Agreement::of(config).knows(config.side, &table.label, offer);

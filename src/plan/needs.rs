@@ -10,7 +10,7 @@ use super::catalog::{Catalog, Relation};
 use super::column::{DataType, StampKind};
 use super::dialect::{Privilege, Remedy};
 use super::draft::Draft;
-use crate::config::{Deletes, ident};
+use crate::config::{Deletes, Sweep, ident};
 use crate::error::{Error, Kind, Result};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -25,6 +25,8 @@ pub(crate) struct Needs {
     pub(crate) is_outbox: bool,
     /// No sweep stands behind the method.
     pub(crate) never_sweeps: bool,
+    /// When the ordinary writes that the method misses are found, if it misses any.
+    pub(crate) late_writes: Option<Sweep>,
     pub(crate) column: Option<MethodColumn>,
     /// The settings that decide which rows the method finds. The stored fingerprint has them.
     pub(crate) settings: Vec<Value>,

@@ -14,10 +14,10 @@ use crate::error::{Kind, Result};
 /// A reference by names, its columns in the order of the header's key if they are that key.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Link {
-    detail: TableName,
-    header: TableName,
-    from: Vec<String>,
-    to: Vec<String>,
+    pub(super) detail: TableName,
+    pub(super) header: TableName,
+    pub(super) from: Vec<String>,
+    pub(super) to: Vec<String>,
     /// `None` for a reference that only the configuration has.
     actions: Option<KeyActions>,
 }
@@ -77,7 +77,9 @@ pub(super) fn links(drafts: &[Draft], catalog: &Catalog, plan: &mut Plan) -> Lin
         };
         let Some(header) = by_id.get(&key.header) else {
             let described = describe(detail.name, &key.from, &key.header_name);
-            plan.unordered.push(described + ", which is not published");
+            if !detail.settings().is_private() {
+                plan.unordered.push(described + ", which is not published");
+            }
             continue;
         };
         if key.is_temporal {
@@ -195,7 +197,12 @@ pub(super) fn resolve(links: &Links, plan: &mut Plan) {
         let detail = &plan.tables[from.table];
         let header = &plan.tables[to.table];
         let reference = join(&plan.tables, from, to, link.actions);
-        if let Some(cause) = &reference.uncovered {
+        if header.settings().is_private() && !detail.settings().is_private() {
+            plan.unordered
+                .push(format!("{described}, which is not published"));
+        } else if let Some(cause) = &reference.uncovered
+            && !detail.settings().is_private()
+        {
             plan.unordered.push(format!("{described}, but {cause}"));
         }
         let routed_by = detail.output.route.as_ref().map(|route| &route.header);
@@ -214,13 +221,19 @@ pub(super) fn resolve(links: &Links, plan: &mut Plan) {
         plan.references.push(reference);
     }
     plan.unique = equality::unique_fields(&plan.tables, &plan.references);
-    relate(&mut plan.tables, &plan.references);
+    relate(plan);
 }
 
 /// Finds the families of related tables, and gives each its longest `every`.
-fn relate(tables: &mut [Table], references: &[Reference]) {
-    let mut families = UnionFind::new(tables.len());
-    for Reference { detail, header, .. } in references {
+fn relate(plan: &mut Plan) {
+    let mut families = UnionFind::new(plan.tables.len());
+    for (document, table) in plan.tables.iter().enumerate() {
+        for member in plan.members_of(table) {
+            families.union(document, member);
+        }
+    }
+    let tables = &mut plan.tables;
+    for Reference { detail, header, .. } in &plan.references {
         tables[header.table].related.referenced = true;
         families.union(detail.table, header.table);
     }

@@ -8,6 +8,7 @@ use super::agreement::{Offer, Terms};
 use super::catalog::Relation;
 use super::column::{Column, DataType};
 use super::dialect::Tracker;
+use super::document::Document;
 use super::fingerprint::Fingerprint;
 use crate::config::{Deletes, Side, TableConfig, TableName};
 use crate::delta::merge::Rule;
@@ -46,6 +47,8 @@ pub(crate) struct Table {
     pub(crate) source: TableSource,
     pub(crate) output: Output,
     pub(crate) related: Related,
+    /// How its rows are made, if they are documents.
+    pub(crate) document: Option<Box<Document>>,
     /// `None` without a peer.
     pub(super) offer: Option<Arc<Offer>>,
     pub(super) terms: Option<Terms>,
@@ -60,6 +63,24 @@ pub(crate) struct RowFormat {
     pub(crate) ignored: Vec<usize>,
     /// With a peer: the fields that, in the place of a column that has gone, are that column.
     pub(crate) renamable: Vec<usize>,
+}
+
+impl RowFormat {
+    pub(super) fn new(columns: Vec<Column>, identity: Identity) -> Self {
+        Self {
+            columns,
+            identity,
+            ignored: Vec::new(),
+            renamable: Vec::new(),
+        }
+    }
+
+    pub(super) fn key_fields(&self) -> &[usize] {
+        match &self.identity {
+            Identity::Columns(fields) => fields,
+            Identity::WholeRow => &[],
+        }
+    }
 }
 
 /// Where the rows come from. For the methods and the database.
@@ -127,10 +148,7 @@ impl Table {
 
     /// The positions of the key's columns; none for whole rows.
     pub(crate) fn key_fields(&self) -> &[usize] {
-        match &self.row.identity {
-            Identity::Columns(fields) => fields,
-            Identity::WholeRow => &[],
-        }
+        self.row.key_fields()
     }
 
     /// The fields by which a statement names one row: those of the key, or an outbox's `id` alone.
@@ -151,6 +169,17 @@ impl Table {
     /// Whether a counter may give out its keys on either side of a two-way connector.
     pub(crate) fn has_numbered_key(&self) -> bool {
         self.terms.iter().any(Terms::has_numbered_key)
+    }
+
+    /// The table that the database has with these keys: of a document, its root.
+    pub(crate) fn stored(&self) -> &Self {
+        self.document.as_ref().map_or(self, |it| &it.root.reader)
+    }
+
+    /// Whether some index begins with the column.
+    pub(crate) fn has_index(&self, column: &str) -> bool {
+        let mut attributes = self.source.relation.iter().flat_map(|it| &it.attributes);
+        attributes.any(|it| it.name == column && it.indexed)
     }
 
     /// Whether the table is stored here, and no index begins with the column.

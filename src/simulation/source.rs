@@ -369,6 +369,10 @@ impl Snapshot for ModelSnapshot<'_> {
         self.call().map(drop)
     }
 
+    fn texts(&self, _: ColumnOf, _: ColumnOf, _: &[Vec<u8>]) -> Result<Vec<String>> {
+        unreachable!("the simulation has no documents")
+    }
+
     fn equality_classes(
         &mut self,
         _: ColumnOf,

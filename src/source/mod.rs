@@ -92,6 +92,13 @@ pub(crate) trait Snapshot {
         compared_with: Option<ColumnOf>,
         values: &[Vec<u8>],
     ) -> Result<Vec<u64>>;
+    /// A column's values, which are given in Avro, as [`Values`] has them for `sought_in`.
+    fn texts(
+        &self,
+        column: ColumnOf,
+        sought_in: ColumnOf,
+        values: &[Vec<u8>],
+    ) -> Result<Vec<String>>;
     /// What only some servers can do to make a read cheaper.
     fn extras(&mut self) -> Option<&mut dyn Extras> {
         None

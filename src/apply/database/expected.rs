@@ -47,6 +47,7 @@ pub(crate) fn expected(
     observer: &Arc<Observer>,
 ) -> Result<Expected> {
     let mut feed = Feed::new(config, timeout, observer)?;
+    feed.mappings.with_json_columns = true;
     feed.read_checkpoint()?;
     let wanted_lsn = feed.last_ended_lsn();
     let own_topics = feed.describe_own_topics()?;

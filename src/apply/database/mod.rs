@@ -68,6 +68,10 @@ impl DatabaseSink {
 }
 
 impl Sink for DatabaseSink {
+    fn wants_json_columns(&self) -> bool {
+        true
+    }
+
     fn position(&mut self) -> Result<Position> {
         let stored = self.target.begin(&BTreeSet::new())?;
         let position = read_position(stored, &self.settings.connector)?;

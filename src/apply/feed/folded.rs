@@ -17,6 +17,7 @@ use crate::delta::diff::MirrorRows;
 use crate::delta::digest::{Digest, MirrorEntry};
 use crate::delta::order::headers_first;
 use crate::error::{Kind, Result};
+use crate::event::json_column::JsonColumn;
 use crate::event::key;
 use crate::event::layout::Layout;
 use crate::event::projection::Projection;
@@ -252,7 +253,11 @@ impl Folded {
 }
 
 impl FoldedTable<'_> {
-    fn projection(&self, old: &Layout) -> Projection {
+    fn conversion(&self, old: &Layout) -> Conversion {
+        // The JSON is that of the document's own event, as a subscriber that follows has it.
+        if let Some(json_column) = JsonColumn::of(old).filter(|_| !self.published.is_document()) {
+            return Conversion::ToJson(json_column);
+        }
         let mut left_out = self.left_out.borrow_mut();
         for field in &old.fields {
             if self.published.position(&field.column).is_none() {
@@ -260,7 +265,22 @@ impl FoldedTable<'_> {
                 columns.insert(field.column.clone());
             }
         }
-        Projection::new(old, self.published)
+        Conversion::ToPresent(Projection::new(old, self.published))
+    }
+}
+
+/// Gives a row that was published under some schema the columns that the sink has.
+enum Conversion {
+    ToPresent(Projection),
+    ToJson(JsonColumn),
+}
+
+impl Conversion {
+    fn apply<'a>(&self, image: &'a [u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        match self {
+            Self::ToPresent(projection) => Some(projection.apply(image, buffer)?.row),
+            Self::ToJson(json_column) => json_column.convert(image, buffer),
+        }
     }
 }
 
@@ -285,18 +305,18 @@ impl Contents for FoldedTable<'_> {
             });
             visit(&Vec::from_iter(rows))
         };
-        let mut projections = BTreeMap::new();
+        let mut conversions = BTreeMap::new();
         let mut buffer = Vec::new();
         let mut chunk = Vec::new();
         let mut bytes = 0;
         for pair in stored.scan() {
             let (sort_key, entry) = pair?;
             let MirrorEntry { schema, image } = MirrorEntry::parse(&entry);
-            if let btree_map::Entry::Vacant(unknown) = projections.entry(schema) {
-                unknown.insert(stored.layout(schema)?.map(|old| self.projection(&old)));
+            if let btree_map::Entry::Vacant(unknown) = conversions.entry(schema) {
+                unknown.insert(stored.layout(schema)?.map(|old| self.conversion(&old)));
             }
-            let projection = projections[&schema].as_ref();
-            let image = projection.and_then(|projection| projection.apply(image, &mut buffer));
+            let conversion = conversions[&schema].as_ref();
+            let image = conversion.and_then(|it| it.apply(image, &mut buffer));
             let mut key = Vec::new();
             let Some(image) = key::to_avro(&mut key, &self.mapping.key, &sort_key).and(image)
             else {
@@ -307,8 +327,8 @@ impl Contents for FoldedTable<'_> {
                      run `strandline resync` for the table"
                 )));
             };
-            bytes += key.len() + image.row.len();
-            chunk.push((key, image.row.to_vec()));
+            bytes += key.len() + image.len();
+            chunk.push((key, image.to_vec()));
             self.observer.count_row();
             if bytes >= CHUNK_BYTES {
                 bytes = 0;

@@ -12,6 +12,7 @@ use crate::config::{Form, Format, TableName};
 use crate::error::{Error, Kind, Result};
 use crate::event::avro::{self, SchemaId};
 use crate::event::envelope::Envelope;
+use crate::event::json_column::JsonColumn;
 use crate::event::layout::Layout;
 use crate::event::schema::TABLE_ATTRIBUTE;
 use crate::event::wire::{EventReader, KeyForm, Received, ReceivedEvent, RowForm};
@@ -27,6 +28,8 @@ pub(crate) struct Mappings {
     pub(crate) choice: Choice,
     /// Updates come with their old rows.
     pub(crate) with_old_rows: bool,
+    /// A document comes as its key and one column of JSON. Set before any mapping is made.
+    pub(crate) with_json_columns: bool,
     /// The tables of which no two have one destination.
     checked: BTreeSet<TableName>,
     known: Vec<Known>,
@@ -40,6 +43,33 @@ struct Known {
     /// The row with the source's names for its columns.
     published: Rc<Layout>,
     reader: EventReader,
+    json_column: Option<JsonColumn>,
+    /// For the images that `json_column` makes of one event.
+    rows: [Vec<u8>; 3],
+}
+
+impl Known {
+    #[inline]
+    fn read<'a>(
+        &'a mut self,
+        record: Received<'a>,
+        with_old_row: bool,
+    ) -> Option<ReceivedEvent<'a>> {
+        let mut event = self.reader.read(record, with_old_row)?;
+        if let Some(json_column) = &self.json_column {
+            let images = [
+                Some(&mut event.row),
+                event.replaces.as_mut(),
+                event.before.as_mut(),
+            ];
+            for (image, row) in images.into_iter().zip(&mut self.rows) {
+                if let Some(image) = image {
+                    *image = json_column.convert(image, row)?;
+                }
+            }
+        }
+        Some(event)
+    }
 }
 
 impl std::ops::Index<usize> for Mappings {
@@ -57,6 +87,7 @@ impl Mappings {
             form,
             choice: Choice::default(),
             with_old_rows: false,
+            with_json_columns: false,
             checked: BTreeSet::new(),
             known: Vec::new(),
             places: HashMap::new(),
@@ -81,7 +112,10 @@ impl Mappings {
     ) -> Result<Vec<String>> {
         let schema = fetch_schema(&mut self.registry, checkpoint, state.value.id)?;
         let row = schema.and_then(|schema| Layout::of_row(&schema));
-        Ok(column_names(&row.unwrap_or_default()))
+        let row = row.unwrap_or_default();
+        Ok(column_names(
+            &self.json_column(&row).map_or(row, |it| it.layout),
+        ))
     }
 
     pub(crate) fn at<'p>(&self, places: impl IntoIterator<Item = &'p usize>) -> Vec<&TableMapping> {
@@ -106,12 +140,8 @@ impl Mappings {
             Some(TableName { schema, table })
         };
         let place = self.find(checkpoint, ids, table_in_envelope)?;
-        Ok(place.and_then(|place| {
-            Some((
-                place,
-                self.known[place].reader.read(record, self.with_old_rows)?,
-            ))
-        }))
+        Ok(place
+            .and_then(|place| Some((place, self.known[place].read(record, self.with_old_rows)?))))
     }
 
     /// The mapping that the checkpoint has for a table.
@@ -194,6 +224,8 @@ impl Mappings {
         let key_form = KeyForm::new(self.form.format, ids.0, &key_schema)?;
         let row_form = RowForm::new(self.form, row.clone().into());
         let reader = EventReader::new(key_form, key.clone(), row_form);
+        let json_column = self.json_column(&row);
+        let row = json_column.as_ref().map_or(row, |it| it.layout.clone());
         let mapping = TableMapping {
             ids,
             table: self.choice.destination(&source),
@@ -210,7 +242,13 @@ impl Mappings {
             mapping: Rc::new(mapping),
             published: Rc::new(row),
             reader,
+            json_column,
+            rows: Default::default(),
         })
+    }
+
+    fn json_column(&self, row: &Layout) -> Option<JsonColumn> {
+        JsonColumn::of(row).filter(|_| self.with_json_columns)
     }
 
     pub(super) fn undecodable(

@@ -84,7 +84,7 @@ impl Feed {
     }
 
     pub(super) fn read_checkpoint(&mut self) -> Result<()> {
-        self.checkpoint = latest_checkpoint(&mut self.reader, &self.names.state)?;
+        self.checkpoint = public_part(latest_checkpoint(&mut self.reader, &self.names.state)?);
         self.checkpoint_read_at = Some(Instant::now());
         self.warn_of_missing_headers();
         self.checkpoint.check_form(self.kafka.config())
@@ -150,7 +150,11 @@ impl Feed {
         }
         let known = self.checkpoint.schemas.len();
         let end = TopicReader::new(&self.kafka, End::Written)?.end(&self.names.state)?;
-        self.checkpoint = read_checkpoint(&mut self.reader, &self.names.state, 0..end)?;
+        self.checkpoint = public_part(read_checkpoint(
+            &mut self.reader,
+            &self.names.state,
+            0..end,
+        )?);
         Ok(self.checkpoint.schemas.len() > known)
     }
 
@@ -249,4 +253,9 @@ impl Feed {
             Some(format!("column {column} of {}", table.source))
         }))
     }
+}
+
+fn public_part(mut checkpoint: Checkpoint) -> Checkpoint {
+    checkpoint.topics.retain(|_, topic| !topic.is_private());
+    checkpoint
 }

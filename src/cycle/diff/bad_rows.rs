@@ -75,6 +75,12 @@ impl<'a> BadRows<'a> {
         !self.dead.is_empty() || self.reported.is_some_and(|reported| !reported.is_empty())
     }
 
+    /// Whether the table has other dead rows than were reported, or other versions of them.
+    pub(crate) fn have_changed(&self) -> bool {
+        self.reported
+            .map_or(!self.dead.is_empty(), |it| *it != self.dead)
+    }
+
     pub(crate) fn contains(&self, key: &[u8]) -> bool {
         self.dead.contains_key(&xxh3_64(key))
     }
@@ -126,7 +132,8 @@ impl<'a> BadRows<'a> {
                     Unfit::TooLarge if self.policy == Policy::Outbox => {
                         format!("{RAISE_LIMIT}, or delete the row")
                     }
-                    Unfit::TooLarge => format!("{RAISE_LIMIT}, or `exclude` the column"),
+                    Unfit::TooLarge => self.remedy_for_size(),
+                    Unfit::Member => "correct that row, which its own table reports".to_owned(),
                     Unfit::NotUtf8 => "correct the value".to_owned(),
                     _ => format!(
                         "correct the value, or publish the column in its text form with as_text = \
@@ -148,11 +155,17 @@ impl<'a> BadRows<'a> {
         let columns = values.zip(&self.table.row.columns);
         let largest = columns.max_by_key(|(value, _)| value.map_or(0, <[u8]>::len));
         let largest = largest.map(|(_, column)| column.name.as_str());
-        let cause = format!(
-            "its event would take {bytes} bytes, and the limit is {limit}; {RAISE_LIMIT}, or \
-             `exclude` the column"
-        );
+        let remedy = self.remedy_for_size();
+        let cause =
+            format!("its event would take {bytes} bytes, and the limit is {limit}; {remedy}");
         self.add(Some(key), largest, cause, xxh3_64(image))
+    }
+
+    fn remedy_for_size(&self) -> String {
+        match self.table.document {
+            Some(_) => format!("{RAISE_LIMIT}, or include fewer tables or `columns`"),
+            None => format!("{RAISE_LIMIT}, or `exclude` the column"),
+        }
     }
 
     fn add(

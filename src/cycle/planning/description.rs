@@ -30,7 +30,7 @@ impl Description {
         });
         snapshot.spare(lags.keys().cloned().collect());
         let mut catalog = snapshot.catalog(&config.name, &described)?;
-        vanished::add_stand_ins(snapshot, &mut catalog, lags)?;
+        vanished::add_stand_ins(snapshot, config, &mut catalog, lags)?;
         Ok(Self { entries, catalog })
     }
 

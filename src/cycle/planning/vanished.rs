@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use super::entries::entries;
 use crate::checkpoint::Checkpoint;
-use crate::config::{Config, TableName, ident};
+use crate::config::{Config, DOCUMENT_SCHEMA, TableName, ident};
 use crate::cycle::schemas::rekey::earlier_layout;
 use crate::delta::reference::Fields;
 use crate::error::{Kind, Result};
@@ -35,6 +35,9 @@ pub(crate) fn check_tables(
         let Ok(name) = label.parse().map(|name| config.own_name(&name)) else {
             continue;
         };
+        if name.schema == DOCUMENT_SCHEMA && state.relation.is_none() {
+            continue;
+        }
         if snapshot.may_hide(&name, None)? && is_selected(snapshot, config, &name)? {
             let cause = "the role no longer sees it: either its SELECT privilege was revoked, or it was \
                  dropped or renamed and its grant went with it. Its topic stays as it is; GRANT \
@@ -90,12 +93,14 @@ pub(crate) fn check_columns(
 /// details wait with it.
 pub(super) fn add_stand_ins(
     snapshot: &mut dyn Snapshot,
+    config: &Config,
     catalog: &mut Catalog,
     lags: &Lags,
 ) -> Result<()> {
     for name in lags.keys().flat_map(|label| label.parse::<TableName>()) {
         let is_listed = catalog.relations.iter().any(|it| it.name() == name);
-        if is_listed || !snapshot.may_hide(&name, None)? {
+        let is_document = config.documents.iter().any(|it| it.name == name);
+        if is_listed || is_document || !snapshot.may_hide(&name, None)? {
             continue;
         }
         let is_free = |id: &RelationId| catalog.relations.iter().all(|relation| relation.id != *id);

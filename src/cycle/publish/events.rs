@@ -139,9 +139,11 @@ impl<'a> Events<'a> {
         // A bare tombstone is no event, and has no numbers.
         let mut numbers = None;
         if change.before.is_some() || change.after.is_some() {
-            self.lsn += 1;
-            self.total += 1;
-            events.count += 1;
+            // Subscribers count a cycle's events, and never get a private table's.
+            let step = i64::from(!table.settings().is_private());
+            self.lsn += step;
+            self.total += step;
+            events.count += step;
             numbers = Some(Numbers {
                 lsn: self.lsn,
                 total_order: self.total,

@@ -9,6 +9,7 @@ use crate::capture::sweep::Comparison;
 use crate::checkpoint::links::TableLinks;
 use crate::checkpoint::{Checkpoint, Marks, TrackedCheckpoint};
 use crate::config::Side;
+use crate::cycle::document::members_digest;
 use crate::cycle::read::outcome::{CycleRead, LeftOut, Origin, TableRead};
 use crate::delta::reference::Reference;
 use crate::observe;
@@ -68,7 +69,13 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
             checkpoint.table_mut(table).load.clone_from(&step.after);
         }
     }
-    for (table, read) in cycle.read_tables(plan) {
+    let mut tables = cycle.read_tables(plan);
+    tables.sort_by_key(|(table, _)| table.document.is_some());
+    for (table, read) in tables {
+        let marks = Marks {
+            members: members_digest(checkpoint, plan, table),
+            ..read.marks.clone()
+        };
         let state = checkpoint.table_mut(table);
         if cycle.leaves_unfinished(table) {
             state.dead = read.dead.clone();
@@ -88,11 +95,13 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
             }
         }
         let last = state.marks_of(side);
-        let must_save = saves_all || last.is_none_or(|it| are_outdated(it, table, read, cycle));
+        let is_outdated =
+            |it: &Marks| it.members != marks.members || are_outdated(it, table, read, cycle);
+        let must_save = saves_all || last.is_none_or(is_outdated);
         *state.read_of(side).1 = read.dead.clone();
         let set_marks = |checkpoint: &mut Checkpoint| {
             let state = checkpoint.table_mut(table);
-            *state.read_of(side).0 = read.marks.clone();
+            *state.read_of(side).0 = marks.clone();
             if read.left_out.is_none() {
                 state.sides[side as usize].note_read();
             }

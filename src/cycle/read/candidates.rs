@@ -6,6 +6,7 @@ use super::task::Task;
 use crate::capture::quiet;
 use crate::cycle::diff::MirrorPrefilter;
 use crate::cycle::diff::bad_rows::BadRows;
+use crate::cycle::document::{Links, Nester};
 use crate::delta::diff::{MirrorRows, Oversized, candidate};
 use crate::delta::sort::Sorter;
 use crate::error::Result;
@@ -13,7 +14,7 @@ use crate::error::Result;
 use crate::event::original::Originals;
 use crate::event::row::Identity;
 use crate::failpoint;
-
+use crate::plan::document::Member;
 use crate::source::{Count, Question, Read, Row, Rows, Snapshot};
 
 /// A row that can be published.
@@ -21,6 +22,19 @@ pub(super) struct GoodRow<'r> {
     /// One of [`candidate`].
     kind: u8,
     pub(super) image: &'r [u8],
+}
+
+pub(super) enum Wanted<'w> {
+    /// Of a document, all are read.
+    Rows(&'w Rows),
+    /// Those of this root's rows that have these keys.
+    Documents(&'w Member, &'w mut Links),
+}
+
+impl<'w> From<&'w Rows> for Wanted<'w> {
+    fn from(rows: &'w Rows) -> Self {
+        Self::Rows(rows)
+    }
 }
 
 /// One table of a snapshot.
@@ -48,9 +62,9 @@ impl TableReader<'_, '_> {
         }
     }
 
-    pub(super) fn push_rows(
+    pub(super) fn push_rows<'w>(
         &mut self,
-        rows: &Rows,
+        rows: impl Into<Wanted<'w>>,
         candidates: &mut Sorter,
         mut prefilter: Option<&mut MirrorPrefilter>,
     ) -> Result<()> {
@@ -69,12 +83,13 @@ impl TableReader<'_, '_> {
     }
 
     /// `take` gets each row that has a key; a bad one as `None`.
-    pub(super) fn each_row(
+    pub(super) fn each_row<'w>(
         &mut self,
-        rows: &Rows,
+        rows: impl Into<Wanted<'w>>,
         mut take: impl FnMut(&mut BadRows, &[u8], Option<GoodRow>) -> Result<()>,
     ) -> Result<()> {
-        let observer = self.task.diff.baseline.observer;
+        let baseline = self.task.diff.baseline;
+        let observer = baseline.observer;
         let rows_before = observer.rows();
         let table = self.task.table;
         let expected = self.task.expected();
@@ -92,8 +107,7 @@ impl TableReader<'_, '_> {
         let bad_rows = &mut self.task.diff.bad_rows;
         let repeated = &self.task.repeated;
         let expected = expected.as_ref();
-        let read = Read::Images { rows, expected };
-        self.snapshot.read(table, read, &mut |row| {
+        let visit = &mut |row: Row| {
             observer.count_row();
             if observer.rows() == 1 {
                 failpoint::pass("mid-read");
@@ -121,7 +135,18 @@ impl TableReader<'_, '_> {
                     None => Ok(()),
                 },
             }
-        })?;
+        };
+        let nester = |snapshot| Nester::new(snapshot, baseline, limit);
+        match (rows.into(), &table.document) {
+            (Wanted::Documents(root, keys), _) => {
+                nester(self.snapshot).read(root, Some(keys), visit)
+            }
+            (Wanted::Rows(_), Some(it)) => nester(self.snapshot).read(&it.root, None, visit),
+            (Wanted::Rows(rows), None) => {
+                self.snapshot
+                    .read(table, Read::Images { rows, expected }, visit)
+            }
+        }?;
         self.task.read.rows_read += observer.rows() - rows_before;
         Ok(())
     }

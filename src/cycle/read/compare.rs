@@ -3,10 +3,11 @@
 //! Invariant: a way whose candidates prove not to be enough ends in a surer one, which replaces its
 //! changes.
 
-use super::candidates::TableReader;
+use super::candidates::{TableReader, Wanted};
 use crate::capture::quiet::Written;
 use crate::capture::sweep::Comparison;
 use crate::checkpoint::SnapshotPosition;
+use crate::cycle::document::touched_roots;
 use crate::delta::Delta;
 use crate::delta::diff::candidate;
 use crate::delta::prefilter::Prefilter;
@@ -30,6 +31,29 @@ pub(super) fn by_method(reader: &mut TableReader, delta: &mut Delta) -> Compared
     if may_lose_keys {
         reader.push_keys(&[Read::KeysAtRisk(&rows)], candidate::GONE, &mut candidates)?;
     }
+    if !reader.task.diff.run(&mut candidates, None, delta)? {
+        return in_full(reader, delta);
+    }
+    Ok(None)
+}
+
+pub(super) fn by_members(reader: &mut TableReader, delta: &mut Delta) -> Compared {
+    let Some(document) = &reader.task.table.document else {
+        return Ok(None);
+    };
+    let baseline = reader.task.diff.baseline;
+    reader.task.diff.enter(Phase::Read, None);
+    let Some(mut keys) = touched_roots(reader.snapshot, baseline, &document.root, delta)? else {
+        return in_full(reader, delta);
+    };
+    let mut candidates = reader.new_sorter();
+    reader.push_rows(
+        Wanted::Documents(&document.root, &mut keys),
+        &mut candidates,
+        None,
+    )?;
+    let mut push_gone = |key: &Vec<u8>| candidates.push(key, [&[candidate::GONE], &[]]);
+    keys.each_portion(|keys| keys.iter().try_for_each(&mut push_gone))?;
     if !reader.task.diff.run(&mut candidates, None, delta)? {
         return in_full(reader, delta);
     }

@@ -122,7 +122,9 @@ impl<'a> Loading<'a> {
         let has_rows = state.is_some_and(|state| state.digest.rows > 0);
         let was_finishing =
             checkpoint.head.open.is_some() && has_rows && stored.is_none_or(|load| load.is_closing);
-        let unsliceable = if !table.source.unique || table.key_fields().is_empty() {
+        let unsliceable = if table.document.is_some() {
+            Some("documents are read at one instant")
+        } else if !table.source.unique || table.key_fields().is_empty() {
             Some("no unique index covers its key")
         } else if !is_traceable && key_order.is_none() {
             Some(

@@ -20,7 +20,7 @@ use crate::delta::spool::Spool;
 use crate::delta::{Change, Delta};
 use crate::error::Result;
 use crate::observe::audit::TableAudit;
-use crate::observe::lag::Lags;
+use crate::observe::lag::{LagReason, Lags};
 use crate::plan::{Plan, Table};
 use crate::source::SnapshotInfo;
 
@@ -85,7 +85,7 @@ pub(crate) struct CycleRead {
     pub(crate) outboxes: Vec<Option<OutboxRead>>,
     /// By position in the plan, for the tables whose load was due.
     pub(crate) loads: BTreeMap<usize, LoadStep>,
-    /// The tables that are still loading, and those that wait for them.
+    /// The tables that are still loading, and those that wait for them or for a member.
     pub(crate) unfinished: Lags,
     /// The tables' ack tokens, and the outboxes' rows.
     pub(crate) spool: Spool,
@@ -176,6 +176,11 @@ impl CycleRead {
     /// Whether the table is still loading after this cycle, or waits for one that is.
     pub(crate) fn leaves_unfinished(&self, table: &Table) -> bool {
         self.unfinished.contains_key(&table.label)
+    }
+
+    pub(crate) fn has_load_left(&self) -> bool {
+        let mut lags = self.unfinished.values();
+        lags.any(|lag| lag.reason == LagReason::Loading)
     }
 
     pub(crate) fn has_outbox_backlog(&self) -> bool {

@@ -1,4 +1,5 @@
-//! One read: which tables are due, each of them in its turn, and then the outboxes.
+//! One read: which tables are due, each of them in its turn, then the documents, and then the
+//! outboxes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -85,6 +86,9 @@ impl<'a> Reading<'a> {
         let Baseline { config, plan, .. } = baseline;
         self.check_source()?;
         let mut tasks = self.due_tasks();
+        let take_document =
+            |task: &mut Option<_>| task.take_if(|it: &mut Task| it.table.document.is_some());
+        let documents = Vec::from_iter(tasks.iter_mut().filter_map(take_document));
         prepare::divide(&mut *self.snapshot, baseline, &mut tasks, self.slice_time)?;
         let mut schedule = Schedule::new(plan, &tasks, self.started, self.slice_time);
         prepare::count(self.snapshot.as_mut(), &mut tasks)?;
@@ -126,6 +130,16 @@ impl<'a> Reading<'a> {
                     .repeat_later(LeftOut::Withheld, task.marks, info.clock);
             }
         }
+        for document in documents {
+            if let Some(mut task) = schedule.admit_document(document, &tasks, info) {
+                self.read_table(&mut task, &mut schedule.pace, None)?;
+                failpoint::pass("after-table");
+                let index = task.index;
+                tasks[index] = Some(task);
+            }
+        }
+        let unfinished = schedule.unfinished(&tasks, info);
+        let snapshot = self.snapshot.as_mut();
         let mut outboxes = Vec::new();
         for outbox in &plan.outboxes {
             let read = outbox::read::read(snapshot, baseline, outbox, &mut self.spool);
@@ -381,6 +395,7 @@ fn follow_plan(
 ) -> Result<Option<Comparison>> {
     let comparison = match reader.task.plan.clone() {
         ReadPlan::Nominated => compare::by_method(reader, delta)?,
+        ReadPlan::Members => compare::by_members(reader, delta)?,
         ReadPlan::Partitions(written) => compare::by_partitions(reader, delta, written)?,
         ReadPlan::Sweep(Comparison::Needless) => Some(Comparison::Needless),
         ReadPlan::Sweep(Comparison::Shortcut(swept)) => compare::by_shortcut(reader, delta, swept)?,

@@ -123,6 +123,31 @@ impl<'a> Schedule<'a> {
         Some(group)
     }
 
+    /// A document's task, unless it must wait. Its members' changes must be final.
+    pub(super) fn admit_document(
+        &mut self,
+        mut task: Task<'a>,
+        tasks: &[Option<Task>],
+        snapshot: &SnapshotInfo,
+    ) -> Option<Task<'a>> {
+        let members = self.plan.members_of(task.table);
+        let lags = |&member: &usize| {
+            let task = tasks[member].as_ref();
+            task.is_none_or(|it| it.is_unfinished() || it.read.left_out.is_some())
+        };
+        let awaited = members.iter().copied().find(lags);
+        let may_wait = task.loading.iter().any(|it| !it.was_finishing);
+        if awaited.is_some() || (may_wait && self.pace.time_left() == Some(Duration::ZERO)) {
+            self.put_off.insert(task.index, (task, awaited));
+            return None;
+        }
+        let mut read_members = members.iter().flat_map(|&member| &tasks[member]);
+        if task.plan == ReadPlan::Members && read_members.any(Task::has_unlisted_changes) {
+            task.sweep_now(snapshot);
+        }
+        Some(task)
+    }
+
     /// The tables that are still loading, and those that have been put off.
     pub(super) fn unfinished(&self, tasks: &[Option<Task>], snapshot: &SnapshotInfo) -> Lags {
         let sliced = tasks.iter().flatten().filter_map(|task| {
@@ -134,7 +159,10 @@ impl<'a> Schedule<'a> {
             let Some(header) = awaited.map(|header| &self.plan.tables[header].label) else {
                 return LagReason::Loading.for_table(&table.label, "other loads come first");
             };
-            let cause = format!("it refers to {header}, which is being loaded");
+            let cause = match table.document {
+                Some(_) => format!("it includes {header}, which lags"),
+                None => format!("it refers to {header}, which is being loaded"),
+            };
             LagReason::Waiting.for_table(&table.label, cause)
         });
         sliced.chain(put_off).collect()

@@ -10,6 +10,7 @@ use crate::capture::sweep::{self, Comparison};
 use crate::capture::{self, Nomination, has_passed, open_transactions, ranges};
 use crate::checkpoint::{Marks, ServerState, Stamp, Timing};
 use crate::cycle::diff::{Baseline, TableDiff};
+use crate::cycle::document::members_digest;
 use crate::cycle::order::late::Missed;
 use crate::delta::Delta;
 use crate::delta::diff::{DiffMode, MirrorRows};
@@ -22,6 +23,8 @@ use crate::source::{Count, Extent, Rows, Since, SnapshotInfo};
 pub(super) enum ReadPlan {
     /// The rows that its method names, if any.
     Nominated,
+    /// The documents that its members' changes lead to.
+    Members,
     /// What is new in the partitions that have been written to.
     Partitions(Vec<Written>),
     /// A comparison of every row.
@@ -77,6 +80,8 @@ impl<'a> Task<'a> {
             Some(loading) => loading.first_marks(),
             None => checkpoint.marks(table),
         };
+        let marks =
+            marks.filter(|it| it.members == members_digest(checkpoint, baseline.plan, table));
         let added = marks.and_then(|marks| capture::added_since(marks, table, snapshot));
         let marks = added.as_ref().and(marks);
         let mut nomination = capture::nominate(table, marks, snapshot);
@@ -90,6 +95,7 @@ impl<'a> Task<'a> {
         let plan = match &nomination.sweep {
             _ if closing == Some(None) => ReadPlan::Slice,
             Some(comparison) => ReadPlan::Sweep(comparison.clone()),
+            None if table.document.is_some() => ReadPlan::Members,
             None if nomination.written.is_empty() => ReadPlan::Nominated,
             None => ReadPlan::Partitions(std::mem::take(&mut nomination.written)),
         };
@@ -122,6 +128,11 @@ impl<'a> Task<'a> {
         };
         let is_urgent = checkpoint.head.open.is_some() || checkpoint.allows_deletes(self.table);
         !is_early || is_urgent || self.loading.is_some()
+    }
+
+    /// Whether rows may have changed that its delta does not name.
+    pub(super) fn has_unlisted_changes(&self) -> bool {
+        self.loading.is_some() || self.diff.bad_rows.have_changed()
     }
 
     /// For a table whose read has proved not to be enough.

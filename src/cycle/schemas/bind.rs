@@ -43,6 +43,7 @@ impl Binder<'_> {
         let state = self.checkpoint.table_mut(table);
         state.key = key;
         state.value = value;
+        state.is_private = table.settings().is_private();
         state.route = route(table);
         if let Some(earlier) = &earlier {
             note_schema_change(self.checkpoint, table, earlier);

@@ -4,11 +4,14 @@
 //! configuration names it. Catalogs do not tell a rename from a drop and an add, so the checkpoint
 //! remembers the columns of a table that hides any.
 
+use std::collections::BTreeSet;
+
 use crate::checkpoint::{Checkpoint, Hidden};
 use crate::config::{Config, ident};
 use crate::error::{Kind, Result};
 use crate::event::layout::Layout;
 use crate::plan::Table;
+use crate::plan::document::Member;
 use crate::replay::damage::resync_arguments;
 
 fn all_columns(table: &Table) -> Vec<String> {
@@ -127,14 +130,32 @@ fn copied_table(checkpoint: &Checkpoint, table: &Table) -> Suspicion {
     })
 }
 
+/// The columns that a document does not show as they are, named as [`Layout::with_nested_columns`]
+/// would name them.
+fn hidden_paths(member: &Member, prefix: &str) -> BTreeSet<String> {
+    let fields = &member.record.fields;
+    let is_shown = |name: &String| fields.iter().any(|it| it.column == *name && !it.hashed);
+    let hidden = all_columns(&member.reader)
+        .into_iter()
+        .filter(|it| !is_shown(it));
+    let mut paths = BTreeSet::from_iter(hidden.map(|column| format!("{prefix}{column}")));
+    for (nested, field) in member.nested.iter().zip(&fields[member.embedded.len()..]) {
+        let prefix = format!("{prefix}{}.", field.column);
+        paths.extend(hidden_paths(&nested.member, &prefix));
+    }
+    paths
+}
+
 /// What was published cannot be recalled, but it can be erased. `earlier` is the layout that was
 /// last published.
 pub(super) fn warn_of_values_left(earlier: &Layout, table: &Table) {
-    let Some(today) = hidden_today(table) else {
-        return;
+    let hidden = match &table.document {
+        Some(document) => hidden_paths(&document.root, ""),
+        None => hidden_today(table).unwrap_or_default().excluded_or_hashed,
     };
+    let earlier = earlier.with_nested_columns();
     let plain = earlier.fields.iter().filter(|field| !field.hashed);
-    let left = plain.filter(|field| today.excluded_or_hashed.contains(&field.column));
+    let left = plain.filter(|field| hidden.contains(&field.column));
     let columns: Vec<_> = left.map(|field| ident(&field.column)).collect();
     if !columns.is_empty() {
         tracing::warn!(

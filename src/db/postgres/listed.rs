@@ -6,9 +6,27 @@ use postgres_protocol::escape::{escape_identifier as identifier, escape_literal 
 
 use super::sql::{equals, from_text, joined, list};
 use super::values::types::PgType;
-use crate::db::text::put_quoted;
-use crate::plan::{Column, Table};
-use crate::source::Values;
+use crate::db::text::{put_quoted, texts_of, without_trailing_zeros};
+use crate::error::Result;
+use crate::plan::Table;
+use crate::source::{ColumnOf, Values};
+
+pub(super) fn texts(
+    column: ColumnOf,
+    sought_in: ColumnOf,
+    values: &[Vec<u8>],
+) -> Result<Vec<String>> {
+    let mut texts = texts_of(column, values)?;
+    let is_integer = matches!(
+        PgType::of(&sought_in.column().data_type).scalar(),
+        Some("int2" | "int4" | "int8")
+    );
+    // An integer may refer to a `numeric`, which is written as 7.00.
+    for text in texts.iter_mut().filter(|_| is_integer) {
+        text.truncate(without_trailing_zeros(text).len());
+    }
+    Ok(texts)
+}
 
 pub(super) fn holds_one_of(table: &Table, values: &Values) -> String {
     let columns = Vec::from_iter(values.fields.iter().map(|&it| &table.row.columns[it]));
@@ -19,18 +37,21 @@ pub(super) fn holds_one_of(table: &Table, values: &Values) -> String {
 
     // Without an index, `ANY` may compare each row with each value.
     if let ([column], [pg_type]) = (&columns[..], &types[..])
-        && is_indexed(table, column)
+        && table.has_index(&column.name)
         && !pg_type.array
         && !pg_type.own_delimiter
     {
-        let any = format!("ANY ({}::{}[])", array(0), pg_type.declared());
+        let any = format!("ANY ({}::{}[])", array(0), pg_type.sql);
         return equals(&identifier(&column.name), pg_type, &any);
     }
     // The names are unlike any column's, which they would hide.
     let name = |place: usize| format!("\"strandline value {place}\"");
     let places = || 0..columns.len();
     let matches = places().map(|place| {
-        let value = from_text(&name(place), &types[place].declared());
+        let PgType { sql, array, .. } = &types[place];
+        // Without its modifier, which would round a value into another.
+        let to = format!("{sql}{}", if *array { "[]" } else { "" });
+        let value = from_text(&name(place), &to);
         equals(&identifier(&columns[place].name), &types[place], &value)
     });
     format!(
@@ -41,16 +62,13 @@ pub(super) fn holds_one_of(table: &Table, values: &Values) -> String {
     )
 }
 
-fn is_indexed(table: &Table, column: &Column) -> bool {
-    let mut attributes = table.source.relation.iter().flat_map(|it| &it.attributes);
-    attributes.any(|it| it.name == column.name && it.indexed)
-}
-
 /// A reference may come from a wider column, and the server would refuse the whole statement.
 fn may_hold(pg_type: &PgType, text: &str) -> bool {
     match (pg_type.scalar(), &pg_type.labels) {
         (Some("int2"), _) => text.parse::<i16>().is_ok(),
         (Some("int4"), _) => text.parse::<i32>().is_ok(),
+        (Some("int8"), _) => text.parse::<i64>().is_ok(),
+        (Some("uuid"), _) => uuid::Uuid::try_parse(text).is_ok(),
         (_, Some(labels)) if !pg_type.array => labels.iter().any(|label| label == text),
         _ => true,
     }

@@ -15,7 +15,7 @@ use super::session::Session;
 use super::sql::{Statements, subquery};
 use super::transaction::{ReadTransaction, changed_relation, check_unchanged};
 use super::values::row::RowDecoder;
-use super::{catalog, equality, storage, views};
+use super::{catalog, equality, listed, storage, views};
 use crate::config::TableName;
 use crate::db::catalogs::members;
 use crate::db::watch::Watched;
@@ -220,6 +220,15 @@ impl Snapshot for PostgresSnapshot<'_> {
         values: &[Vec<u8>],
     ) -> Result<Vec<u64>> {
         equality::classes(&self.session, column, compared_with, values)
+    }
+
+    fn texts(
+        &self,
+        column: ColumnOf,
+        sought_in: ColumnOf,
+        values: &[Vec<u8>],
+    ) -> Result<Vec<String>> {
+        listed::texts(column, sought_in, values)
     }
 
     fn unlock(&mut self) -> Result<()> {

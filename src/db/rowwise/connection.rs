@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use super::failure::Answered;
+use super::write::WrittenType;
 use super::{SqlType, Visit};
 use crate::db::kept::Kept;
 use crate::error::{Error, Result};
@@ -16,7 +17,7 @@ pub(crate) type PlainRow = Vec<Option<Vec<u8>>>;
 /// A blocking connection.
 pub(crate) trait Connection: Send + Sized {
     type Address;
-    type Type: SqlType;
+    type Type: WrittenType;
     /// Has the connection read without waiting for commits.
     const READ_UNCOMMITTED: &str;
 

@@ -11,15 +11,16 @@ use super::decoder::RowDecoder;
 use super::key_order::{Division, KeyOrder, ROWS_A_SHORT_STATEMENT};
 use super::server::{Answers, CatalogRequest, ServerSnapshot};
 use super::syntax::{Statements, Syntax};
+use super::write::WrittenType;
 use super::{SqlType, Visit, pipeline, unseen};
 use crate::checkpoint::load::KeyBound;
 use crate::config::TableName;
 use crate::db::catalogs::members;
 use crate::db::kept::Kept;
-use crate::db::text::{hashes, texts_of};
+use crate::db::text::{TextFormat, hashes, texts_of};
 use crate::error::Result;
 use crate::plan::catalog::{Catalog, RelationId};
-use crate::plan::column::StampKind;
+use crate::plan::column::{Conversion, StampKind};
 use crate::plan::needs::MethodColumn;
 use crate::plan::{Table, TableEntry};
 use crate::source::advice::DryRun;
@@ -259,6 +260,22 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
             Some(header) => self.server.equality_classes(&self.session, header, &texts),
             None => Ok(hashes(&texts, |text| text.into())),
         }
+    }
+
+    fn texts(
+        &self,
+        column: ColumnOf,
+        sought_in: ColumnOf,
+        values: &[Vec<u8>],
+    ) -> Result<Vec<String>> {
+        let texts = texts_of(column, values)?;
+        if matches!(column.column().conversion, Conversion::Text) {
+            return Ok(texts);
+        }
+        let format = TextFormat::of(&column.table.output.value.layout.fields[column.field]);
+        let sql_type = Type::<S>::of(&sought_in.column().data_type);
+        let respelt = texts.into_iter().map(|it| sql_type.respell(&format, it));
+        Ok(respelt.collect())
     }
 
     fn unlock(&mut self) -> Result<()> {

@@ -6,6 +6,7 @@
 use serde_json::Value;
 
 use crate::event::layout::Layout;
+use crate::event::schema::COLUMN_ATTRIBUTE;
 
 /// A timestamp near 1970 takes one byte in Avro, and this many in JSON. Only decimals grow more.
 const GROWTH: usize = 32;
@@ -110,8 +111,8 @@ impl JsonType {
             })),
             ("record", _) => {
                 let member = |field: &Value| {
-                    let name = field["name"].as_str().unwrap_or_default();
-                    JsonMember::new(name, Self::of(&field["type"]))
+                    let name = field[COLUMN_ATTRIBUTE].as_str().or(field["name"].as_str());
+                    JsonMember::new(name.unwrap_or_default(), Self::of(&field["type"]))
                 };
                 let fields = avro["fields"].as_array().into_iter().flatten();
                 Self::Object(fields.map(member).collect())
@@ -133,12 +134,21 @@ impl JsonType {
     pub(super) fn growth(&self) -> usize {
         match self {
             Self::Decimal { scale } => GROWTH + scale,
-            Self::Optional(inner) | Self::Array(inner) => inner.growth(),
+            Self::Optional(inner) | Self::Array(inner) => inner.growth_with_names(),
             Self::Object(members) => members
                 .iter()
-                .map(|member| member.value.growth())
+                .map(|member| member.value.growth_with_names())
                 .fold(GROWTH, usize::max),
             _ => GROWTH,
         }
+    }
+
+    /// Each of a nested row's members takes at least a byte, and repeats its name.
+    fn growth_with_names(&self) -> usize {
+        let Self::Object(members) = self else {
+            return self.growth();
+        };
+        let labels = members.iter().map(|member| member.label.len());
+        self.growth() + labels.max().unwrap_or(0) + "{},".len()
     }
 }

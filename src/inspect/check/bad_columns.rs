@@ -47,7 +47,7 @@ impl Search<'_> {
         let catalog = snapshot.catalog(&self.config.name, &entries)?;
         let plan = Plan::new(self.config, &entries, &catalog);
         let mut next = Vec::new();
-        for table in &plan.tables {
+        for table in plan.tables.iter().filter(|it| it.document.is_none()) {
             let is_narrowed = narrowed.iter().any(|it| it.settings.selects(&table.name));
             let known = self.errors.len();
             if (narrowed.is_empty() || is_narrowed) && plan.problems.allow_reading(table) {

@@ -6,7 +6,8 @@ use crate::config::{Config, ident};
 use crate::cycle::planning::holds::Holds;
 use crate::cycle::planning::{description, entries};
 use crate::error::{Kind, Result};
-use crate::plan::needs::ColumnRole;
+use crate::plan::document::{Document, End};
+use crate::plan::needs::{ColumnRole, MethodColumn};
 use crate::plan::{Plan, Table, TableEntry};
 use crate::source::advice::{Database, DryRun};
 
@@ -67,7 +68,9 @@ impl DatabaseCheck<'_> {
             self.report.problem(Kind::Config.error(cause));
         }
         for table in plan.all_tables() {
-            if table.entry.needs.writes && self.dry_run.info().standby {
+            if let Some(document) = &table.document {
+                self.check_joins(table, document)?;
+            } else if table.entry.needs.writes && self.dry_run.info().standby {
                 self.report.problem(Kind::Config.error(format!(
                     "{}: method {} writes to the database, and this is a standby; \
                      connect to the primary, or use snapshot or timestamp",
@@ -108,6 +111,36 @@ impl DatabaseCheck<'_> {
         };
         self.dry_run.reset()?;
         Ok(value)
+    }
+
+    fn check_joins(&mut self, table: &Table, document: &Document) -> Result<()> {
+        for member in document.root.all() {
+            let reader = &member.reader;
+            for columns in member.ends().map(End::columns) {
+                let lacks_index = columns.iter().all(|column| reader.lacks_index(column));
+                let Some(first) = columns.first().filter(|_| lacks_index) else {
+                    continue;
+                };
+                let column = MethodColumn {
+                    name: (*first).to_owned(),
+                    setting: "include",
+                    role: ColumnRole::Order,
+                };
+                if let Some(statement) = self.dry_run.missing_index(reader, &column)? {
+                    let warning = format!(
+                        "{}: column {} of {} has no index, so a change to a document can scan \
+                         that table; run {statement}",
+                        table.name,
+                        ident(first),
+                        reader.name
+                    );
+                    if !self.report.warnings.contains(&warning) {
+                        self.report.warnings.push(warning);
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     fn check_index(&mut self, table: &Table) -> Result<()> {

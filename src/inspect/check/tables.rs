@@ -13,7 +13,7 @@ pub(super) fn check(plan: &Plan, dialect: &dyn Dialect, report: &mut Report) {
         let warning = format!("{reference}, so a detail may arrive without its header");
         report.warnings.push(warning);
     }
-    for table in &plan.tables {
+    for table in plan.tables.iter().filter(|it| it.document.is_none()) {
         report.warnings.extend(unenforced_key(dialect, table));
         report.notes.extend(columns_as_text(dialect, table));
     }
@@ -21,10 +21,15 @@ pub(super) fn check(plan: &Plan, dialect: &dyn Dialect, report: &mut Report) {
 
 pub(super) fn in_publishing_order(plan: &Plan) -> Vec<PlannedTable> {
     let mut planned = Vec::new();
-    for index in plan.publishing_order() {
+    let mut order = plan.publishing_order();
+    order.sort_by_key(|&index| plan.tables[index].document.is_some());
+    for index in order {
         let table = &plan.tables[index];
         let references = plan.references.iter().filter(|it| it.detail.table == index);
-        let headers = references.map(|it| &plan.tables[it.header.table]);
+        let headers = references.map(|it| it.header.table);
+        let headers = headers
+            .chain(plan.members_of(table))
+            .map(|it| &plan.tables[it]);
         let mut after: Vec<_> = headers.map(|header| header.label.clone()).collect();
         after.dedup();
         planned.push(PlannedTable {

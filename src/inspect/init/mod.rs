@@ -4,6 +4,7 @@
 //! with, unless it names tables that need `unsafe_reads`. The real planner checks every entry; a
 //! refused table is left out with its reason.
 
+mod document;
 mod peer;
 mod render;
 mod selection;
@@ -18,9 +19,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::capture;
-use crate::config::{Config, TableConfig, TablePattern};
+use crate::config::{Config, TableConfig, TableName, TablePattern};
 use crate::error::{Kind, Result};
-use crate::plan::catalog::{Catalog, RelationId};
+use crate::plan::catalog::{Catalog, Relation, RelationId};
 use crate::plan::{Plan, TableEntry};
 use crate::source::advice::Database;
 pub(crate) use peer::PeerTables;
@@ -34,6 +35,7 @@ pub(crate) struct Options<'a> {
     pub(crate) written_urls: WrittenUrls,
     pub(crate) stream: Option<&'a str>,
     pub(crate) tables: &'a [TablePattern],
+    pub(crate) documents: &'a [TableName],
     pub(crate) peer_tables: Option<&'a PeerTables>,
 }
 
@@ -111,9 +113,18 @@ pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Repo
         options.tables
     };
     let selection = EntryList::new(patterns, &tables, &left_out);
+    let published = |relation: &Relation| {
+        let label = relation.name().to_string();
+        tables.iter().any(|it| it.table == label)
+    };
+    let mut documents = String::new();
+    for root in options.documents {
+        documents += &render::document(&document::propose(&catalog, root, &published)?);
+    }
     let configuration = head
         + &render::tables(&selection, &tables)
         + &render::stream(options.stream, &selection.names())
+        + &documents
         + &render::sensitive(&tables)
         + &render::left_out(&left_out);
     Ok(Report {

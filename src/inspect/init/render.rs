@@ -4,10 +4,12 @@
 
 use serde_json::{Value, json};
 
+use super::document::{Include, Proposal};
 use super::selection::{EntryList, Pattern, matches};
 use super::{Options, SkippedTable, Suggestion, WrittenUrl};
 use crate::config::ident;
 use crate::error::some_of;
+use crate::event::names;
 
 pub(super) fn head(options: &Options, name: &str) -> String {
     let urls = &options.written_urls;
@@ -154,6 +156,32 @@ pub(super) fn stream(topic: Option<&str>, tables: &[String]) -> String {
     format!("\n{why}[[stream]]\ntopic = {topic}\ntables = [\n{tables}]\n")
 }
 
+pub(super) fn document(Proposal { root, entries }: &Proposal) -> String {
+    let line = |entry: &Include| {
+        let path = json!(entry.path);
+        let keys = [
+            ("as", entry.field.as_ref().map(|it| json!(it))),
+            ("via", entry.via.as_ref().map(|it| json!(it))),
+            ("many", entry.is_many.map(Value::from)),
+        ];
+        let keys = keys
+            .iter()
+            .filter_map(|(key, value)| Some(setting(key, value.as_ref()?)));
+        match Vec::from_iter(keys).concat().trim_end().replace('\n', ", ") {
+            keys if keys.is_empty() => format!("    {},\n", string(&entry.path)),
+            keys => format!(
+                "    {{ {}, {keys} }},\n",
+                setting("table", &path).trim_end()
+            ),
+        }
+    };
+    let why = comment("One message for each row. Remove what its readers do not need.");
+    let name = setting("name", &json!(names::topic_part(&root.table)));
+    let root = setting("root", &json!(root));
+    let entries: String = entries.iter().map(line).collect();
+    format!("\n{why}[[document]]\n{name}{root}include = [\n{entries}]\n")
+}
+
 pub(super) fn left_out(tables: &[SkippedTable]) -> String {
     let lines = tables.iter().map(|it| (&it.table, it.reason.clone()));
     remarks("Left out:", lines)
@@ -174,9 +202,9 @@ fn comment(text: &str) -> String {
     format!("# {}\n", text.replace(char::is_control, " "))
 }
 
-/// `value` is a string or a list of strings.
+/// `value` is a string, a boolean or a list of strings.
 fn setting(key: &str, value: &Value) -> String {
-    let text = |value: &Value| string(value.as_str().unwrap_or_default());
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), string);
     let Value::Array(items) = value else {
         return format!("{key} = {}\n", text(value));
     };

@@ -167,6 +167,10 @@ impl ChangeTableSink {
 }
 
 impl Sink for ChangeTableSink {
+    fn wants_json_columns(&self) -> bool {
+        true
+    }
+
     fn position(&mut self) -> Result<Position> {
         let bookmark = self.read_bookmark(&BTreeSet::new())?;
         self.commit_unmoved()?;
