@@ -53,7 +53,7 @@ strandline() { "$binary" "$@" 2>"$work/log" || die "strandline $1 failed: $(<"$w
 shown=0
 publish() {
     strandline run --once >/dev/null
-    strandline tail --from-start --once >"$work/records"
+    strandline tail --from-start --once | grep -v '"topic":"shop.document' >"$work/records"
     awk -f demo/events.awk "$work/records" | sort -n >"$work/events"
     tail -n "+$((shown + 1))" "$work/events" | grep . || echo "   (no events)"
     shown=$(wc -l <"$work/events")
@@ -88,6 +88,11 @@ publish
 step "A row that is written but not changed gives no event."
 change <<<"UPDATE customers SET city = city;"
 publish
+
+step "An order is also one document. It comes again whole when any of its rows changes."
+change <<<"UPDATE customers SET name = 'Harbour Tea Room' WHERE id = 1;"
+strandline run --once >/dev/null
+strandline tail --from-start --once --table document.orders | sed -n '$s/.*"after":\(.*\),"source":.*/   \1/p'
 
 step "Each record is Avro in Debezium's envelope. This is one as 'strandline tail' prints it:"
 grep -m 1 '"op":"u"' "$work/records"

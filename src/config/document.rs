@@ -144,6 +144,8 @@ pub(super) struct DocumentSection {
 struct IncludeEntry {
     /// The table, after those that lead to it: "order_lines.products".
     table: Parsed<NamePath>,
+    /// The table's schema. Default: that of the table around it.
+    schema: Option<Parsed<ColumnName>>,
     /// Its name in the document. Default: the table's.
     #[serde(rename = "as")]
     field: Option<Parsed<NonEmpty>>,
@@ -169,7 +171,10 @@ fn via_schema(_: &mut SchemaGenerator) -> Schema {
 }
 
 impl IncludeEntry {
-    fn into_member(self, table: TableName) -> Result<MemberConfig, Problem> {
+    fn into_member(self, mut table: TableName) -> Result<MemberConfig, Problem> {
+        if let Some(Parsed(ColumnName(schema))) = self.schema {
+            table.schema = schema;
+        }
         let via = self.via.map(|via| match via {
             Value::Array(_) => via,
             column => Value::Array(vec![column]),

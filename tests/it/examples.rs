@@ -70,14 +70,14 @@ fn nested() {
     rig.execute(&format!(
         "{NEW_AMOUNT}; UPDATE order_lines SET amount = amount"
     ));
+    let audit = command(&rig, &["run", "--once", "--json"]).audit();
+    assert_eq!(audit.changes("document.orders"), [0, 1, 0]);
+    let lines = json!([{"line": 1, "product": "net", "amount": "1.00"}]);
+    let name = rig.value("SELECT name FROM customers WHERE id = 2");
     assert_eq!(
-        rig.changes_of(&command(&rig, &["run", "--once", "--json"]).audit()),
-        ["u order_documents 2"]
-    );
-    let lines = json!([{"line": 1, "amount": "1.00", "product": "net"}]);
-    assert_eq!(
-        *rig.events()[2].after(),
-        json!({"id": 2, "customer_id": 2, "status": "new", "lines": lines})
+        rig.documents()["2"],
+        json!({"id": 2, "customer_id": 2, "status": "new", "updated_at": rig.documents()["2"]["updated_at"],
+               "customer": {"name": name}, "lines": lines})
     );
 }
 

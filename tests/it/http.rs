@@ -1,6 +1,6 @@
 //! `apply` to a webhook and to an API's routes, against an application on loopback.
 
-mod application;
+pub mod application;
 mod client;
 mod random;
 mod routes;
@@ -35,7 +35,7 @@ impl Rig {
 
     /// `apply --once`, whatever its outcome.
     #[track_caller]
-    fn deliver(&self, url: &str, options: &[&str]) -> Outcome {
+    pub fn deliver(&self, url: &str, options: &[&str]) -> Outcome {
         let options = [&["--once"], options].concat();
         self.launch_delivery(url, &options).spawn().finish()
     }

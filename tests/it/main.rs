@@ -29,6 +29,7 @@ mod compose;
 mod config_table;
 mod connections;
 mod debezium;
+mod documents;
 mod edge_values;
 mod encodings;
 mod examples;

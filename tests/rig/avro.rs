@@ -82,6 +82,9 @@ fn collect_fields(schema: &Value, fields: &mut HashMap<String, Value>) {
     for branch in schema.as_array().into_iter().flatten() {
         collect_fields(branch, fields);
     }
+    if let Some(items) = schema.get("items") {
+        collect_fields(items, fields);
+    }
 }
 
 fn scale(schema: &Value) -> Option<u64> {

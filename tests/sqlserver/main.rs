@@ -23,6 +23,11 @@ mod fixtures;
 #[path = "../rig/mod.rs"]
 mod rig;
 
+#[path = "../it/documents"]
+mod documents {
+    mod joins;
+    mod shop;
+}
 #[path = "../it/nothing_held.rs"]
 mod nothing_held;
 #[path = "../it/nothing_invented.rs"]

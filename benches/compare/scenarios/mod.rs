@@ -2,6 +2,7 @@
 
 mod batches;
 mod cycles;
+mod documents;
 mod give_way;
 mod http;
 mod latency;
@@ -80,6 +81,9 @@ pub enum Scenario {
     GiveWay,
     /// Header and detail in a stream
     Stream,
+    /// Orders with their customers, lines and products as documents, beside the tables alone and
+    /// beside a `query` that builds them
+    Documents,
     /// Wide rows under a uuid key
     Wide,
     /// Many small tables, and what an idle cycle over them costs
@@ -124,6 +128,7 @@ impl Scenario {
             Self::ChangeTables => batches::change_tables(lab),
             Self::GiveWay => give_way::on_postgres(lab),
             Self::Stream => shapes::stream(lab),
+            Self::Documents => documents::beside_tables_and_query(lab),
             Self::Wide => shapes::wide(lab),
             Self::ManyTables => shapes::many_tables(lab),
             Self::Mysql => mysql::load_and_cycles(lab),

@@ -3,7 +3,7 @@
 //! Invariant: a dead-lettered row is never taken for deleted, and is reported once for each of its
 //! versions. A message names the row's key and column, and never quotes its other values.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
@@ -49,6 +49,8 @@ pub(crate) struct BadRows<'a> {
     /// The checkpoint's dead rows, and ours: a hash of the key, and one of the row.
     reported: Option<&'a BTreeMap<u64, u64>>,
     dead: BTreeMap<u64, u64>,
+    /// The dead rows that this read has found to be still there.
+    met: BTreeSet<u64>,
     dead_letters: BTreeMap<u64, DeadLetter>,
 }
 
@@ -60,6 +62,7 @@ impl<'a> BadRows<'a> {
             policy: Policy::Configured(config.on_bad_row),
             reported,
             dead: reported.cloned().unwrap_or_default(),
+            met: BTreeSet::new(),
             dead_letters: BTreeMap::new(),
         }
     }
@@ -101,6 +104,31 @@ impl<'a> BadRows<'a> {
     pub(crate) fn clear(&mut self, key: &[u8]) {
         if !self.dead.is_empty() {
             self.dead.remove(&xxh3_64(key));
+        }
+    }
+
+    /// For a read of keys alone. `None` is a key that cannot be published, which may be any dead
+    /// row's.
+    #[inline]
+    pub(crate) fn meet(&mut self, key: Option<&[u8]>) {
+        match key {
+            Some(key) if !self.dead.is_empty() && self.contains(key) => {
+                self.met.insert(xxh3_64(key));
+            }
+            Some(_) => {}
+            None => self.met.extend(self.dead.keys()),
+        }
+    }
+
+    /// For a read that has met every key.
+    pub(crate) fn forget_unmet(&mut self) {
+        self.dead.retain(|identity, _| self.met.contains(identity));
+    }
+
+    /// For a key that has gone, unless this read has met its row.
+    pub(crate) fn forget_unless_met(&mut self, key: &[u8]) {
+        if !self.dead.is_empty() && !self.met.contains(&xxh3_64(key)) {
+            self.clear(key);
         }
     }
 
@@ -177,6 +205,7 @@ impl<'a> BadRows<'a> {
     ) -> Result<()> {
         let identity = key.map_or(version, xxh3_64);
         self.dead.insert(identity, version);
+        self.met.insert(identity);
         let stop = self.why_it_stops();
         let reported = self.reported.and_then(|reported| reported.get(&identity));
         if stop.is_none() && reported == Some(&version) {

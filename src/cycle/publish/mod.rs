@@ -141,8 +141,10 @@ pub(super) fn commit(
     }
 
     let tables = read.audit(plan);
+    let audits = plan.all_tables().zip(&tables);
+    let public = audits.filter(|(table, _)| !table.settings().is_private());
     let audit = Audit {
-        events: tables.iter().map(events_of).sum(),
+        events: public.map(|(_, audit)| events_of(audit)).sum(),
         tables,
         cycle,
         lagging: checkpoint.lagging.values().cloned().collect(),

@@ -161,16 +161,24 @@ impl TableReader<'_, '_> {
         if let Some(extras) = self.snapshot.extras() {
             extras.announce(&reads.iter().map(|read| (table, *read)).collect::<Vec<_>>())?;
         }
+        let bad_rows = &mut self.task.diff.bad_rows;
         let mut push = |row: Row| match row.image {
             Ok(image) if kind == candidate::GONE => {
+                bad_rows.forget_unless_met(row.key);
                 let layout = &table.output.value.layout;
                 let variant =
                     Originals::after_fields(layout, table.key_fields(), image).key_variant(layout);
                 candidates.push(row.key, [&[kind], &variant.to_le_bytes()])
             }
-            Ok(_) => candidates.push(row.key, [&[kind], &[]]),
+            Ok(_) => {
+                bad_rows.meet(Some(row.key));
+                candidates.push(row.key, [&[kind], &[]])
+            }
             // A key that cannot be encoded was never published, so it is neither kept nor deleted.
-            Err(_) => Ok(()),
+            Err(_) => {
+                bad_rows.meet(None);
+                Ok(())
+            }
         };
         let mut reads = reads.iter();
         reads.try_for_each(|read| self.snapshot.read(table, *read, &mut push))

@@ -52,7 +52,10 @@ pub(super) fn by_members(reader: &mut TableReader, delta: &mut Delta) -> Compare
         &mut candidates,
         None,
     )?;
-    let mut push_gone = |key: &Vec<u8>| candidates.push(key, [&[candidate::GONE], &[]]);
+    let mut push_gone = |key: &Vec<u8>| {
+        reader.task.diff.bad_rows.forget_unless_met(key);
+        candidates.push(key, [&[candidate::GONE], &[]])
+    };
     keys.each_portion(|keys| keys.iter().try_for_each(&mut push_gone))?;
     if !reader.task.diff.run(&mut candidates, None, delta)? {
         return in_full(reader, delta);
@@ -130,6 +133,7 @@ pub(super) fn by_shortcut(
             tracing::warn!("{table} has an old row that was never published; reading it in full");
             return in_full(reader, delta);
         }
+        reader.task.diff.bad_rows.forget_unmet();
     }
     Ok(Some(Comparison::Shortcut(swept)))
 }

@@ -9,9 +9,10 @@ pub(super) struct Proposal {
     pub(super) entries: Vec<Include>,
 }
 
-/// An entry of `include`. It has `as`, `via` and `many` only where they are needed.
+/// An entry of `include`. It has its other keys only where they are needed.
 pub(super) struct Include {
     pub(super) path: String,
+    pub(super) schema: Option<String>,
     pub(super) field: Option<String>,
     pub(super) via: Option<Vec<String>>,
     pub(super) is_many: Option<bool>,
@@ -79,13 +80,10 @@ fn includes<'a>(
             field += "_row";
         }
         taken.push(field.clone());
-        let table = match step.to.schema == around.schema {
-            true => ident(&step.to.table),
-            false => step.to.name().to_string(),
-        };
         let goes_both_ways = to_it().filter(|it| it.key.from == step.key.from).count() > 1;
         let entry = Include {
-            path: format!("{prefix}{table}"),
+            path: format!("{prefix}{}", ident(&step.to.table)),
+            schema: (step.to.schema != around.schema).then(|| ident(&step.to.schema)),
             field: (field != step.to.table).then_some(field),
             via: is_ambiguous.then(|| step.key.from.iter().map(|it| ident(it)).collect()),
             is_many: goes_both_ways.then_some(step.is_many),

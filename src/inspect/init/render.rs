@@ -160,6 +160,7 @@ pub(super) fn document(Proposal { root, entries }: &Proposal) -> String {
     let line = |entry: &Include| {
         let path = json!(entry.path);
         let keys = [
+            ("schema", entry.schema.as_ref().map(|it| json!(it))),
             ("as", entry.field.as_ref().map(|it| json!(it))),
             ("via", entry.via.as_ref().map(|it| json!(it))),
             ("many", entry.is_many.map(Value::from)),

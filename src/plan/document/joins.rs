@@ -29,8 +29,8 @@ impl<'a> Outline<'a> {
     pub(super) fn of_root(root: &'a MemberConfig, drafts: &Drafts, links: &Links) -> Result<Self> {
         if let Some(table) = root.tables().iter().find(|it| !drafts.contains_key(**it)) {
             return Err(Kind::Config.error(format!(
-                "{table} is an outbox, a partition or a view that no entry names; give it a \
-                 [[table]] of its own, or take it out of the document"
+                "there is no table {table} to include; correct the name, give a table of another \
+                 schema its `schema`, or give a view a [[table]] of its own"
             )));
         }
         let Some(key) = drafts[&root.table].key.clone() else {
