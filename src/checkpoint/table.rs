@@ -33,8 +33,9 @@ impl TopicState {
         self.ends.iter().any(|&end| end > 0)
     }
 
-    pub(crate) fn is_private(&self) -> bool {
-        self.tables.values().any(|table| table.is_private)
+    /// Whether subscribers read it. Until it has a table, that is not known.
+    pub(crate) fn is_public(&self) -> bool {
+        self.tables.values().any(|table| !table.is_private)
     }
 }
 

@@ -71,7 +71,12 @@ pub(super) fn allow_deletes(common: &Common, options: &Options) -> Result<()> {
     let plan = super::plan(common.open_source(&config)?.as_mut(), &config)?;
     let known = names(&plan.tables).chain(lagging(&plan));
     let tables = options.select(&config, known, &mirrored_by(&config))?;
-    let requests: Vec<_> = tables.iter().cloned().map(Request::AllowDeletes).collect();
+    // A document has its root's limit, and loses the same keys.
+    let documents = config.documents.iter();
+    let rooted =
+        documents.filter(|it| tables.contains(&it.root.table) && !tables.contains(&it.name));
+    let allowed = tables.iter().chain(rooted.map(|it| &it.name));
+    let requests: Vec<_> = allowed.cloned().map(Request::AllowDeletes).collect();
     send(common, &config, [RequestRecord::new(&requests)])?;
     confirm(common, "act on", &tables)
 }

@@ -125,7 +125,7 @@ impl Printer<'_> {
         }
         let patterns = &self.options.table;
         let mut new_topics = Vec::new();
-        for (topic, state) in checkpoint.topics.iter().filter(|(_, it)| !it.is_private()) {
+        for (topic, state) in checkpoint.topics.iter().filter(|(_, it)| it.is_public()) {
             let mut wanted = BTreeMap::new();
             for (label, table) in &state.tables {
                 let Ok(name) = label.parse() else { continue };

@@ -14,6 +14,8 @@ type HasColumn<'a> = &'a dyn Fn(&str) -> bool;
 pub(crate) struct Layer {
     /// Columns to publish as they are, although another entry hides them.
     pub(crate) reveal: Vec<String>,
+    /// Nobody wrote the entry: a document includes the table.
+    pub(crate) is_implied: bool,
     /// These keys have defaults, so their values do not tell whether they were written.
     pub(super) has_method: bool,
     pub(super) has_deletes: bool,

@@ -196,6 +196,7 @@ impl TableSection {
             },
             layer: Layer {
                 reveal: list("reveal", self.reveal)?,
+                is_implied: false,
                 has_method,
                 has_own_columns,
                 has_deletes: self.deletes.is_some(),

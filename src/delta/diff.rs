@@ -18,6 +18,7 @@ use super::{Change, Delta, Section};
 use crate::error::Result;
 use crate::event::avro::SchemaId;
 use crate::event::envelope::Op;
+use crate::event::ignored::{self, IgnoredWithin};
 use crate::event::key;
 use crate::event::layout::Layout;
 use crate::event::projection::Renames;
@@ -71,6 +72,7 @@ pub(crate) struct Rules<'a> {
     pub(crate) form: &'a RowForm,
     /// Fields whose change alone is no event.
     pub(crate) ignored: &'a [usize],
+    pub(crate) ignored_within: &'a [IgnoredWithin],
     /// Fields that carry on the values of a column which has gone from their place.
     pub(crate) renamable: &'a [usize],
     pub(crate) renames: Option<&'a Renames>,
@@ -358,14 +360,7 @@ impl Rules<'_> {
 
     #[inline]
     pub(super) fn are_alike(&self, before: &[u8], after: &[u8]) -> bool {
-        if before == after {
-            return true;
-        }
-        if self.ignored.is_empty() {
-            return false;
-        }
-        let pairs = self.layout.cells(before).zip(self.layout.cells(after));
-        let mut fields = pairs.enumerate();
-        fields.all(|(field, (old, new))| old == new || self.ignored.contains(&field))
+        let ignored = (self.ignored, self.ignored_within);
+        ignored::are_alike(self.layout, ignored, [before, after])
     }
 }

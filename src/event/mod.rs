@@ -8,6 +8,7 @@
 pub(crate) mod avro;
 pub(crate) mod envelope;
 pub(crate) mod fixed;
+pub(crate) mod ignored;
 pub(crate) mod json;
 pub(crate) mod json_column;
 pub(crate) mod key;

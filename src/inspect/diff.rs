@@ -10,7 +10,7 @@ use super::inspector::{Inspection, Inspector, Scope};
 use super::show;
 use crate::capture::continuity;
 use crate::config::Config;
-
+use crate::delta::Change;
 use crate::error::{Kind, Result};
 use crate::observe::Observer;
 
@@ -98,6 +98,13 @@ fn count(Inspection { plan, cycle, .. }: &Inspection) -> Vec<TableChanges> {
     let due = tables_due.chain(cycle.outboxes.iter().map(Option::is_some));
     let mut tables = Vec::new();
     for (index, (audit, due)) in cycle.audit(plan).into_iter().zip(due).enumerate() {
+        if plan
+            .tables
+            .get(index)
+            .is_some_and(|it| it.settings().is_private())
+        {
+            continue;
+        }
         let read = cycle.tables.get(index).and_then(Option::as_ref);
         tables.push(TableChanges {
             table: audit.table,
@@ -115,7 +122,8 @@ fn count(Inspection { plan, cycle, .. }: &Inspection) -> Vec<TableChanges> {
 fn first_events(Inspection { plan, cycle, .. }: &Inspection, limit: usize) -> Result<Vec<Event>> {
     let mut events = Vec::new();
     cycle.ordered(plan)?.each(|step| {
-        for change in step.changes().take(limit - events.len()) {
+        let is_public = |it: &Change| !plan.tables[it.table].settings().is_private();
+        for change in step.changes().filter(is_public).take(limit - events.len()) {
             let table = &plan.tables[change.table];
             events.push(Event {
                 table: table.label.clone(),

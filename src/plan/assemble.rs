@@ -255,9 +255,11 @@ impl Assembler<'_> {
         };
         RowFormat {
             renamable: (0..draft.published.len()).filter(is_renamable).collect(),
-            columns: columns.collect(),
-            identity: key.map_or(Identity::WholeRow, Identity::Columns),
             ignored: draft.positions(&ignored),
+            ..RowFormat::new(
+                columns.collect(),
+                key.map_or(Identity::WholeRow, Identity::Columns),
+            )
         }
     }
 

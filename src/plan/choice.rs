@@ -34,7 +34,8 @@ pub(super) fn choose<'a>(
     let relations: BTreeMap<_, _> = catalog.relations.iter().map(|it| (it.name(), it)).collect();
     let mut parents = relations.clone();
     parents.retain(|_, relation| relation.members.len() > 1);
-    let is_named = |name: &TableName| entries.iter().any(|it| it.settings.name.matches(name));
+    let written = || entries.iter().filter(|it| !it.settings.layer.is_implied);
+    let is_named = |name: &TableName| written().any(|it| it.settings.name.matches(name));
     let named_parents: Vec<_> = parents.iter().filter(|(name, _)| is_named(name)).collect();
     let goes_with_parent = |id| named_parents.iter().any(|(_, it)| it.has_partition(id));
 

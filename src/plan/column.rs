@@ -17,6 +17,12 @@ pub(crate) struct Column {
 }
 
 impl Column {
+    /// Whether the two are one column in one form.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (&self.name, &self.published) == (&other.name, &other.published)
+            && self.is_hashed() == other.is_hashed()
+    }
+
     pub(crate) fn is_hashed(&self) -> bool {
         matches!(self.conversion, Conversion::Hashed(_))
     }

@@ -234,7 +234,7 @@ fn relate(plan: &mut Plan) {
     }
     let tables = &mut plan.tables;
     for Reference { detail, header, .. } in &plan.references {
-        tables[header.table].related.referenced = true;
+        tables[header.table].related.referenced |= !tables[detail.table].settings().is_private();
         families.union(detail.table, header.table);
     }
     let mut longest = vec![None; tables.len()];

@@ -14,6 +14,7 @@ use crate::config::{Deletes, Side, TableConfig, TableName};
 use crate::delta::merge::Rule;
 use crate::delta::reference::Fields;
 use crate::error::Error;
+use crate::event::ignored::IgnoredWithin;
 use crate::event::json::Decoder;
 use crate::event::key;
 use crate::event::layout::Layout;
@@ -61,6 +62,7 @@ pub(crate) struct RowFormat {
     pub(crate) identity: Identity,
     /// The fields whose change alone is no event.
     pub(crate) ignored: Vec<usize>,
+    pub(crate) ignored_within: Vec<IgnoredWithin>,
     /// With a peer: the fields that, in the place of a column that has gone, are that column.
     pub(crate) renamable: Vec<usize>,
 }
@@ -71,6 +73,7 @@ impl RowFormat {
             columns,
             identity,
             ignored: Vec::new(),
+            ignored_within: Vec::new(),
             renamable: Vec::new(),
         }
     }

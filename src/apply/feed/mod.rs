@@ -256,6 +256,6 @@ impl Feed {
 }
 
 fn public_part(mut checkpoint: Checkpoint) -> Checkpoint {
-    checkpoint.topics.retain(|_, topic| !topic.is_private());
+    checkpoint.topics.retain(|_, topic| topic.is_public());
     checkpoint
 }

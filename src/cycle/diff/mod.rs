@@ -97,6 +97,7 @@ impl<'a> TableDiff<'a> {
             layout: &table.output.value.layout,
             form: &table.output.rows,
             ignored: &table.row.ignored,
+            ignored_within: &table.row.ignored_within,
             renamable: &table.row.renamable,
             renames: sync.and_then(|sync| sync.renames.get(&table.label)),
             stale_columns: state.map(|state| &state.stale_columns),

@@ -76,8 +76,13 @@ impl Climb<'_, '_> {
         };
         let table = &plan.tables[index];
         let layout = &table.output.value.layout;
-        let unhashed = |column| table.field(column).filter(|&it| !layout.fields[it].hashed);
-        let link = Option::<Vec<_>>::from_iter(member.link.columns().into_iter().map(unhashed));
+        // The events may lack a column of the link, or have it hashed or rounded.
+        let published = |&field: &usize| {
+            let ours = &member.reader.row.columns[field];
+            let mut columns = table.row.columns.iter();
+            columns.position(|it| it.is_like(ours) && !it.is_hashed())
+        };
+        let link = Option::<Vec<_>>::from_iter(member.link.fields.iter().map(published));
         let read = member.reader.row.columns.iter();
         let watched = Vec::from_iter(read.filter_map(|column| table.field(&column.name)));
         self.delta.each(index, |change| {

@@ -21,6 +21,7 @@ fn with_members(config: &Config, mut entries: Vec<TableEntry>) -> Vec<TableEntry
         if !entries.iter().any(|it| it.settings.selects(member)) {
             let mut settings = TableConfig::bare(member);
             settings.publish = Some(false);
+            settings.layer.is_implied = true;
             entries.push(capture::entry(settings, None));
         }
     }

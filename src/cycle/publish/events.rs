@@ -138,12 +138,18 @@ impl<'a> Events<'a> {
 
         // A bare tombstone is no event, and has no numbers.
         let mut numbers = None;
-        if change.before.is_some() || change.after.is_some() {
-            // Subscribers count a cycle's events, and never get a private table's.
-            let step = i64::from(!table.settings().is_private());
-            self.lsn += step;
-            self.total += step;
-            events.count += step;
+        let is_event = change.before.is_some() || change.after.is_some();
+        if is_event && table.settings().is_private() {
+            // Subscribers count a cycle's events, and never get this one.
+            numbers = Some(Numbers {
+                lsn: 0,
+                total_order: 0,
+                table_order: 0,
+            });
+        } else if is_event {
+            self.lsn += 1;
+            self.total += 1;
+            events.count += 1;
             numbers = Some(Numbers {
                 lsn: self.lsn,
                 total_order: self.total,
@@ -197,7 +203,11 @@ impl TableEvents {
         table: &Table,
         snapshot: &SnapshotInfo,
     ) -> Result<Self> {
-        let open = markers::begin(transaction, snapshot)?;
+        let open = if table.settings().is_private() {
+            markers::open_in_silence(transaction).clone()
+        } else {
+            markers::begin(transaction, snapshot)?
+        };
         let checkpoint = &transaction.leader.checkpoint;
         let topic = &checkpoint.topics[&table.output.topic];
         let state = &topic.tables[&table.label];

@@ -11,10 +11,20 @@ use crate::event::fixed::{TRANSACTION_KEY, TRANSACTION_VALUE};
 use crate::kafka::log::Record;
 use crate::source::SnapshotInfo;
 
+/// For a private table's changes. The cycle can now be interrupted, but has no id or markers yet.
+pub(super) fn open_in_silence<'t>(transaction: &'t mut Transaction) -> &'t OpenCycle {
+    transaction
+        .leader
+        .checkpoint
+        .head
+        .open
+        .get_or_insert_default()
+}
+
 /// Sends BEGIN, unless this cycle, or the interrupted one that it continues, already has.
 pub(super) fn begin(transaction: &mut Transaction, snapshot: &SnapshotInfo) -> Result<OpenCycle> {
     let head = &mut transaction.leader.checkpoint.head;
-    if let Some(open) = &head.open {
+    if let Some(open) = head.open.as_ref().filter(|open| !open.id.is_empty()) {
         return Ok(open.clone());
     }
     head.cycle += 1;
@@ -33,7 +43,8 @@ pub(super) fn end(
     transaction: &mut Transaction,
     snapshot: &SnapshotInfo,
 ) -> Result<Option<String>> {
-    let Some(OpenCycle { id, counts }) = transaction.leader.checkpoint.head.open.take() else {
+    let open = transaction.leader.checkpoint.head.open.take();
+    let Some(OpenCycle { id, counts }) = open.filter(|open| !open.id.is_empty()) else {
         return Ok(None);
     };
     let count = |(table, count)| json!({"data_collection": table, "event_count": count});

@@ -60,6 +60,7 @@ pub(crate) fn check_all(config: &Config, checkpoint: &Checkpoint, tables: &[Tabl
 pub(crate) fn check(config: &Config, checkpoint: &Checkpoint, table: &Table) -> Result<()> {
     let suspicion = match checkpoint.table(table) {
         Some(state) if state.value.hash == table.output.value.hash => None,
+        _ if table.settings().layer.is_implied => lost_entry(checkpoint, table),
         Some(state) => state.hidden.as_ref().and_then(|earlier| {
             renamed_column(earlier, table).or_else(|| disabled_row(config, earlier, table))
         }),
@@ -103,6 +104,14 @@ fn disabled_row(config: &Config, earlier: &Hidden, table: &Table) -> Suspicion {
     }
     let cause = format!("a row of {rows} that hid columns may have been disabled");
     suspect(exposed(earlier, table), cause)
+}
+
+/// Whoever removes a table's entry wants less published, but a document still includes the table.
+fn lost_entry(checkpoint: &Checkpoint, table: &Table) -> Suspicion {
+    let earlier = checkpoint.tables().filter(|(it, _)| **it == table.label);
+    let cause = "the entry that hid columns is gone, and a document includes the table";
+    let mut hidden = earlier.flat_map(|(_, state)| &state.hidden);
+    hidden.find_map(|hidden| suspect(exposed(hidden, table), cause.to_owned()))
 }
 
 fn exposed<'a>(hidden: &'a Hidden, table: &'a Table) -> impl Iterator<Item = &'a String> {

@@ -9,6 +9,7 @@ use super::joins::Outline;
 use super::{Document, End, Likeness, Member, Nested, Search, bare_entry};
 use crate::config::{DocumentConfig, Method, Sweep, ident};
 use crate::error::{Kind, Result};
+use crate::event::ignored::IgnoredWithin;
 use crate::event::layout::Layout;
 use crate::event::row::Identity;
 use crate::event::{names, schema};
@@ -45,6 +46,7 @@ pub(super) fn document(
     entry.settings.topic = config.topic.clone();
     entry.settings.method = method(&builder.members);
     entry.settings.deletes = root.reader.settings().deletes;
+    entry.settings.max_deletes = root.reader.settings().max_deletes;
     entry.needs.settings = builder.facts;
     let mut table = assembler.with_row(&Draft::bare(&config.name, &entry), row)?;
     let is_blind = builder.is_blind;
@@ -86,11 +88,8 @@ struct Selection(Vec<Column>);
 
 impl Selection {
     fn field(&mut self, column: Column) -> usize {
-        let is_same = |it: &Column| {
-            (&it.name, &it.published) == (&column.name, &column.published)
-                && it.is_hashed() == column.is_hashed()
-        };
-        self.0.iter().position(is_same).unwrap_or_else(|| {
+        let known = self.0.iter().position(|it| it.is_like(&column));
+        known.unwrap_or_else(|| {
             self.0.push(column);
             self.0.len() - 1
         })
@@ -133,7 +132,7 @@ impl<'a> Builder<'a> {
         let reader = self.assembler.with_row(draft, row)?;
         self.note_what_events_hide(table, outline, is_root);
 
-        let mut row = shown_row(table, shown, is_root);
+        let mut row = shown_row(table, shown);
         let mut nested = Vec::new();
         for (inner, outer) in outline.nested.iter().zip(outer_fields) {
             let field = &inner.config.field;
@@ -147,6 +146,14 @@ impl<'a> Builder<'a> {
             let namespace = format!("{namespace}.{}", names::avro(field));
             let (member, inner_row) = self.member(inner, &namespace)?;
             let record = self.assembler.record(&namespace, &inner_row);
+            if !inner_row.ignored.is_empty() || !inner_row.ignored_within.is_empty() {
+                row.ignored_within.push(IgnoredWithin {
+                    field: row.columns.len(),
+                    layout: member.record.clone(),
+                    ignored: inner_row.ignored,
+                    within: inner_row.ignored_within,
+                });
+            }
             row.columns.push(nested_column(inner, record));
             nested.push(self.join(&reader, outer, member, inner.join.is_many));
         }
@@ -300,7 +307,7 @@ fn shown_columns(table: &Table, outline: &Outline, is_root: bool) -> Result<Vec<
     Ok(columns)
 }
 
-fn shown_row(table: &Table, columns: Vec<Column>, is_root: bool) -> RowFormat {
+fn shown_row(table: &Table, columns: Vec<Column>) -> RowFormat {
     let places = |fields: &[usize]| {
         let place = |&field: &usize| {
             let name = &table.row.columns[field].name;
@@ -309,7 +316,7 @@ fn shown_row(table: &Table, columns: Vec<Column>, is_root: bool) -> RowFormat {
         Vec::from_iter(fields.iter().filter_map(place))
     };
     let key = places(table.key_fields());
-    let ignored = places(if is_root { &table.row.ignored } else { &[] });
+    let ignored = places(&table.row.ignored);
     RowFormat {
         ignored,
         ..RowFormat::new(columns, Identity::Columns(key))

@@ -47,6 +47,64 @@ fn what_a_member_hides_is_hidden_within_the_document() {
 }
 
 #[test]
+fn a_members_ignore_and_the_roots_max_deletes_count_for_the_document() {
+    let rig = shop(Case::postgres())
+        .with_tables("{ name = '*' }, { name = 'products', ignore = ['stock'] }");
+    let rig = rig.loaded();
+    rig.changes_documents("UPDATE products SET stock = 0", &[]);
+    rig.command(&["verify"]).succeeds();
+
+    // The root's method does not see the delete, and the documents' own read does.
+    rig.execute("ALTER TABLE orders ADD at timestamptz DEFAULT now()");
+    rig.set_tables(
+        "{ name = '*' }, { name = 'order_lines', deletes = 'skip' },
+         { name = 'orders', max_deletes = 0, method = 'timestamp', modified = 'at', sweep = '1h' }",
+    );
+    rig.run_once();
+    rig.execute("DELETE FROM orders WHERE id = 3");
+    rig.run_fails(1, &["document.orders", "max_deletes"]);
+    rig.command(&["allow-deletes", "orders"]).succeeds();
+    rig.changes_documents("", &["d 3"]);
+}
+
+#[test]
+fn removing_a_members_entry_reveals_nothing() {
+    let rig = shop(Case::postgres());
+    let rig = rig
+        .with_tables("{ name = 'customers', exclude = ['email'] }")
+        .loaded();
+    rig.set_tables("");
+    rig.run_fails(
+        2,
+        &[
+            "public.customers",
+            "the entry that hid columns is gone",
+            "email",
+        ],
+    );
+    assert_eq!(rig.documents()["1"]["customers"].get("email"), None);
+}
+
+#[test]
+fn a_join_by_times_that_events_round_goes_by_the_true_ones() {
+    let rig = Rig::new(
+        "CREATE TABLE slots (at timestamp PRIMARY KEY);
+         CREATE TABLE bookings (id int PRIMARY KEY, slot timestamp REFERENCES slots);
+         INSERT INTO slots VALUES ('2020-01-01 00:00:00.000001'), ('2020-01-01')",
+    );
+    let rig = rig
+        .with("time_precision = 'millis'")
+        .with_document("slots", "'bookings'");
+    let rig = rig
+        .with_tables("{ name = '*' }, { name = 'slots', as_text = ['at'] }")
+        .loaded();
+    rig.changes_documents(
+        "INSERT INTO bookings VALUES (1, '2020-01-01')",
+        &["u 2020-01-01 00:00:00"],
+    );
+}
+
+#[test]
 fn a_hashed_key_joins_by_its_true_value() {
     let rig = shop(Case::postgres()).with("mask_key = 'pepper'");
     let rig = rig
@@ -86,6 +144,7 @@ fn a_private_member_reaches_no_subscriber_and_keeps_only_what_documents_need() {
     let target = Rig::new("");
     assert_eq!(rig.apply(&target, &[]), [1, 6]);
     rig.changes_documents("INSERT INTO customers VALUES (9, 'Idle', NULL)", &[]);
+    assert_eq!(rig.records("{name}.transaction").len(), 2);
     rig.remove_state_dir();
     rig.changes_documents("UPDATE customers SET name = 'Quay' WHERE id = 1", &["u 1"]);
     let end = rig.records("{name}.transaction").pop().unwrap().value;
