@@ -33,17 +33,17 @@ soak: ## Run the slow tests, which kill and break servers
 
 interop: prerequisites ## Read the topics with other projects' consumers
 	cargo test --locked --test interop --no-run
-	STRANDLINE_TEST_WAL_LEVEL=logical $(WITH_SERVERS) cargo test --locked --test interop -- $(ARGS)
+	$(WITH_SERVERS) cargo test --locked --test interop -- $(ARGS)
 
 record: prerequisites ## Record what a release stores and prints; BINARY= names its binary
 	@test -x "$(BINARY)" || { echo "name the release's binary: make record BINARY=path/to/strandline" >&2; exit 2; }
 	cargo test --locked --test record --no-run
 	STRANDLINE_TEST_BINARY="$(abspath $(BINARY))" scripts/servers.sh with cargo test --locked --test record
 
-# Native servers, because the database's CPU time is read from /proc. Debezium needs logical WAL.
+# Native servers, because the database's CPU time is read from /proc.
 bench: prerequisites ## Measure against COPY, plain SQL and Debezium; ARGS=--help lists the options
 	cargo bench --locked --bench compare --no-run
-	STRANDLINE_TEST_SERVERS=native STRANDLINE_TEST_WAL_LEVEL=logical \
+	STRANDLINE_TEST_SERVERS=native \
 		$(WITH_SERVERS) cargo bench --locked --bench compare -- $(ARGS)
 
 lint: prerequisites ## Check Rust, shell, Python, the alert rules and the manifests

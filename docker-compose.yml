@@ -20,7 +20,9 @@ services:
       - --max_connections=200
       - --max_prepared_transactions=10
       - --fsync=${POSTGRES_FSYNC:-on}
-      - --wal_level=${POSTGRES_WAL_LEVEL:-replica}
+      - --wal_level=${POSTGRES_WAL_LEVEL:-logical}
+      - --max_replication_slots=40
+      - --max_wal_senders=40
     environment:
       POSTGRES_HOST_AUTH_METHOD: trust
       POSTGRES_INITDB_ARGS: --encoding=UTF8 --no-locale
@@ -45,7 +47,7 @@ services:
       - --innodb-buffer-pool-size=1G
       - --max-connections=300
       - --max-allowed-packet=64M
-      - ${MARIADB_BINARY_LOG:---skip-log-bin}
+      - ${MARIADB_BINARY_LOG:---log-bin=bin}
       - --binlog-format=ROW
     environment:
       MARIADB_ALLOW_EMPTY_ROOT_PASSWORD: "yes"

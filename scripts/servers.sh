@@ -34,7 +34,7 @@ Environment:
                              if set, Compose starts SQL Server too, unless STRANDLINE_TEST_SQLSERVER names one
   STRANDLINE_TEST_SERVERS    compose or native; default: native, but compose for a server that cannot be had here
   STRANDLINE_TEST_PG_BIN     the bin directory of another PostgreSQL; it runs natively
-  STRANDLINE_TEST_WAL_LEVEL  PostgreSQL's wal_level; default: replica. With logical, MariaDB keeps a binary log
+  STRANDLINE_TEST_WAL_LEVEL  PostgreSQL's wal_level; default: logical. Only with that, MariaDB keeps a binary log
 TEXT
     exit 2
 }

@@ -22,14 +22,14 @@ compose() {
 compose_up() {
     local dir=$1 server port binary_log=--skip-log-bin
     shift
-    if [[ ${STRANDLINE_TEST_WAL_LEVEL:-} == logical ]]; then binary_log=--log-bin=bin; fi
+    if [[ ${STRANDLINE_TEST_WAL_LEVEL:-logical} == logical ]]; then binary_log=--log-bin=bin; fi
     # The demo and the tests of the documents run psql.
     if [[ " $* " == *' postgres '* ]]; then need psql postgresql-client; fi
     cat >"$dir/compose.env" <<SETTINGS
 COMPOSE_PROJECT_NAME=strandline-test-$$-$RANDOM
 POSTGRES_INIT=/dev/null
 POSTGRES_FSYNC=off
-POSTGRES_WAL_LEVEL=${STRANDLINE_TEST_WAL_LEVEL:-replica}
+POSTGRES_WAL_LEVEL=${STRANDLINE_TEST_WAL_LEVEL:-logical}
 MARIADB_BINARY_LOG=$binary_log
 SETTINGS
     for server; do

@@ -68,7 +68,8 @@ start_postgres() {
     launch "$dir" postgres env "LOCPATH=$dir/locales" "${as_owner[@]}" "$bin/postgres" -D "$dir/postgres" -p "$port" \
         -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c fsync=off \
         -c max_connections=200 -c max_prepared_transactions=10 \
-        -c "wal_level=${STRANDLINE_TEST_WAL_LEVEL:-replica}"
+        -c max_replication_slots=40 -c max_wal_senders=40 \
+        -c "wal_level=${STRANDLINE_TEST_WAL_LEVEL:-logical}"
     export STRANDLINE_TEST_POSTGRES=postgres://postgres@127.0.0.1:$port/postgres
 }
 
@@ -88,7 +89,7 @@ start_mariadb() {
     mapfile -t options < <(mysql_options "$dir" mariadb)
     mariadb-install-db "${options[@]:0:3}" --auth-root-authentication-method=normal --skip-test-db --force \
         >"$dir/mariadb.log" 2>&1 || die "mariadb-install-db failed: $(<"$dir/mariadb.log")"
-    if [[ ${STRANDLINE_TEST_WAL_LEVEL:-} == logical ]]; then options+=(--log-bin=bin --binlog-format=ROW --server-id=1); fi
+    if [[ ${STRANDLINE_TEST_WAL_LEVEL:-logical} == logical ]]; then options+=(--log-bin=bin --binlog-format=ROW --server-id=1); fi
     launch "$dir" mariadb "$program" "${options[@]}" "--port=$port"
     export STRANDLINE_TEST_MYSQL=mariadb://root@127.0.0.1:$port/mysql
 }

@@ -7,6 +7,7 @@
 pub(crate) mod continuity;
 mod flag;
 pub(crate) mod key_ranges;
+mod log;
 pub(crate) mod open_transactions;
 pub(crate) mod outbox;
 pub(crate) mod quiet;
@@ -25,6 +26,7 @@ use crate::config::{self, Sweep, TableConfig, TableName};
 use crate::plan::catalog::RelationId;
 use crate::plan::needs::Needs;
 use crate::plan::{Table, TableEntry};
+use crate::source::log::{Keys, Logged};
 use crate::source::{Acknowledgement, Rows, Since, SnapshotInfo};
 use quiet::Written;
 use sweep::Comparison;
@@ -61,7 +63,7 @@ pub(crate) trait Method {
     }
 
     /// Under `sweep = "auto"`.
-    fn least_time_between_sweeps(&self) -> Duration {
+    fn least_time_between_sweeps(&self, _table: &Table) -> Duration {
         Duration::ZERO
     }
 
@@ -100,6 +102,7 @@ pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
             sweep,
         }),
         config::Method::Tracker { sweep } => Box::new(tracker::TrackerMethod { sweep }),
+        config::Method::Log { sweep } => Box::new(log::LogMethod { sweep }),
         config::Method::Flag {
             column,
             pending,
@@ -164,6 +167,8 @@ impl Candidates {
 pub(crate) struct Nomination {
     /// The rows that the table's own method names. They are acknowledged, if the method does that.
     pub(crate) rows: Option<Rows>,
+    /// The keys that the log names.
+    pub(crate) keys: Option<Keys>,
     /// The partitions that it names.
     pub(crate) written: Vec<Written>,
     /// A comparison of every row. It reads all that those two would, and more.
@@ -189,12 +194,18 @@ pub(crate) fn nominate(
     table: &Table,
     marks: Option<&Marks>,
     snapshot: &SnapshotInfo,
+    logged: Option<&Logged>,
 ) -> Nomination {
     let marks = marks.filter(|marks| added_since(marks, table, snapshot).is_some());
     let method = method(table.settings());
-    let candidates = method.candidates(table, marks, snapshot);
+    // A partition can bring rows along that the log never had.
+    let is_unchanged = || marks.is_some_and(|marks| still_hold(marks, table, snapshot));
+    let (candidates, keys) = match logged {
+        Some(Logged::Keys(_, keys)) if is_unchanged() => (Candidates::NONE, Some(keys.clone())),
+        _ => (method.candidates(table, marks, snapshot), None),
+    };
     let schedule = method.schedule().unwrap_or(Sweep::Never);
-    let least_time = method.least_time_between_sweeps();
+    let least_time = method.least_time_between_sweeps(table);
     let is_due = marks.is_none_or(|marks| {
         marks.owes_sweep
             || snapshot.timeline.since(&marks.seen) == Since::Imported
@@ -203,6 +214,7 @@ pub(crate) fn nominate(
     let sweeps = candidates.needs_sweep || is_due;
     Nomination {
         rows: candidates.rows,
+        keys,
         written: candidates.written,
         sweep: sweeps.then(|| sweep::compare(table, marks, snapshot)),
     }

@@ -82,7 +82,7 @@ impl Method for SkipQuiet<'_> {
     }
 
     /// Otherwise a small table would be swept in every cycle.
-    fn least_time_between_sweeps(&self) -> Duration {
+    fn least_time_between_sweeps(&self, _: &Table) -> Duration {
         Duration::from_secs(60)
     }
 }

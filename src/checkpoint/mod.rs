@@ -38,7 +38,7 @@ pub(crate) use item::Item;
 use outbox::OutboxState;
 pub(crate) use request::{Request, RequestRecord};
 pub(crate) use table::{
-    Disposition, Hidden, Marks, PeerTable, Pin, Scan, TableState, Timing, TopicState,
+    Disposition, Hidden, LogMark, Marks, PeerTable, Pin, Scan, TableState, Timing, TopicState,
 };
 pub(crate) use tracked::TrackedCheckpoint;
 

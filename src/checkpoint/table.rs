@@ -1,6 +1,7 @@
 //! The checkpoint's records of a topic, and of each table in it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
@@ -155,6 +156,21 @@ pub(crate) struct Marks {
     /// Under `skip_quiet`: the table itself, or each of its partitions.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) scans: BTreeMap<RelationId, Scan>,
+    /// Under `log`. It is not stored, as it means nothing to another process.
+    #[serde(skip)]
+    pub(crate) log: Option<LogMark>,
+}
+
+/// Names a snapshot up to which a log has been read. Later snapshots have greater marks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LogMark(u64);
+
+impl LogMark {
+    /// Unique in the process, so that a log which is opened anew takes no older mark for its own.
+    pub(crate) fn next() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 /// A relation as it was last scanned.

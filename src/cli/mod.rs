@@ -251,6 +251,7 @@ impl Common {
             config_table: None,
             connections: 1,
             load_slice: Duration::MAX,
+            publication: crate::config::DEFAULT_PUBLICATION.to_owned(),
         };
         db::open_source(&source, 0, true, self.timeout)
     }

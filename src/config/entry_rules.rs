@@ -60,7 +60,7 @@ fn check_method(table: &TableConfig) -> Result<(), Problem> {
         refuse_if(
             !matches!(table.method, Method::Snapshot | Method::Timestamp { .. }),
             "method",
-            &format!("{method} needs a table to write to; for a `query` use snapshot or timestamp"),
+            &format!("{method} needs a table; for a `query` use snapshot or timestamp"),
         )?;
         refuse_if(
             table.key.is_none(),

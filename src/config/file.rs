@@ -101,6 +101,8 @@ struct SourceSection {
     /// The longest that a load or a resync holds one snapshot. A longer one goes on in slices.
     /// Default: "5m".
     load_slice: Option<Parsed<Period>>,
+    /// Method "log" on PostgreSQL: the publication that has the tables. Default: "strandline".
+    publication: Option<Parsed<NonEmpty>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -225,6 +227,10 @@ impl SourceSection {
             config_table: self.config_table.map(|table| table.0),
             connections: self.connections.unwrap_or(1),
             load_slice: load_slice.unwrap_or(DEFAULT_LOAD_SLICE),
+            publication: match self.publication {
+                Some(Parsed(NonEmpty(name))) => name,
+                None => super::DEFAULT_PUBLICATION.to_owned(),
+            },
         })
     }
 }

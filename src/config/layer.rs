@@ -62,7 +62,7 @@ impl TableConfig {
         let has_key = self.key != Some(KeySpec::All);
         match method {
             Method::Snapshot | Method::SkipQuiet { .. } => true,
-            Method::Tracker { .. } => has_key,
+            Method::Tracker { .. } | Method::Log { .. } => has_key,
             Method::Timestamp { modified, .. } => has_key && has_column(modified),
             Method::Flag { column, .. } => has_key && has_column(column),
             Method::Outbox { .. } => false,

@@ -177,7 +177,10 @@ pub(crate) struct SourceConfig {
     pub(crate) config_table: Option<TableName>,
     pub(crate) connections: usize,
     pub(crate) load_slice: Duration,
+    pub(crate) publication: String,
 }
+
+pub(crate) const DEFAULT_PUBLICATION: &str = "strandline";
 
 /// Asked at every connect, a source of passwords goes before the password in a database's URL.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -130,6 +130,9 @@ pub(crate) enum Method {
     Tracker {
         sweep: Sweep,
     },
+    Log {
+        sweep: Sweep,
+    },
     Flag {
         column: String,
         pending: String,
@@ -148,6 +151,7 @@ impl Method {
             Self::Snapshot | Self::SkipQuiet { .. } => "snapshot",
             Self::Timestamp { .. } => "timestamp",
             Self::Tracker { .. } => "tracker",
+            Self::Log { .. } => "log",
             Self::Flag { .. } => "flag",
             Self::Outbox { .. } => "outbox",
         }

@@ -85,7 +85,7 @@ pub(super) struct TableSection {
     /// Method "snapshot": scan the table, and each partition, only when the server has counted
     /// writes to it. Default: false.
     skip_quiet: Option<bool>,
-    /// Methods "timestamp", "tracker" and "flag", and `skip_quiet`: how often every row is
+    /// Methods "timestamp", "tracker", "log" and "flag", and `skip_quiet`: how often every row is
     /// compared. "auto" (the default), a duration or "never".
     sweep: Option<Parsed<Sweep>>,
     /// Method "flag": the column that marks changed rows, and its two values.
@@ -122,6 +122,8 @@ enum MethodName {
     Timestamp,
     /// Read the keys that triggers have noted.
     Tracker,
+    /// Read the keys that the database's log names.
+    Log,
     /// Read the rows whose flag column says pending, then mark them done.
     Flag,
     /// Pass on the application's own events, then delete them.
@@ -232,6 +234,9 @@ impl TableSection {
             MethodName::Tracker => Method::Tracker {
                 sweep: self.take_sweep(),
             },
+            MethodName::Log => Method::Log {
+                sweep: self.take_sweep(),
+            },
             MethodName::Flag => {
                 let example = r#"{ column = "sent", pending = false, done = true }"#;
                 let flag = required(&mut self.flag, "flag", example)?;
@@ -274,7 +279,7 @@ impl TableSection {
         refuse(self.flag.is_some(), "flag", "flag")?;
         refuse(self.order_by.is_some(), "order_by", "outbox")?;
         refuse(self.skip_quiet.is_some(), "skip_quiet", "snapshot")?;
-        let swept = "timestamp, tracker or flag, or to snapshot with skip_quiet = true";
+        let swept = "timestamp, tracker, log or flag, or to snapshot with skip_quiet = true";
         refuse(self.sweep.is_some(), "sweep", swept)
     }
 }

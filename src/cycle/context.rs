@@ -19,6 +19,8 @@ pub(crate) struct Context {
     pub(crate) observer: Arc<Observer>,
     /// The process goes on until it is stopped.
     pub(crate) is_resident: bool,
+    /// The families of tables for which a log has woken this cycle. `None` in a whole cycle.
+    pub(crate) woken: Option<BTreeSet<usize>>,
     pub(crate) logged: Logged,
 }
 

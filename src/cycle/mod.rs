@@ -29,6 +29,7 @@ pub(crate) mod schemas;
 mod transaction;
 pub(crate) mod two_way;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -64,6 +65,8 @@ pub(crate) struct Outcome {
     read_time: Duration,
     /// A load is not yet whole, or an outbox has more rows than one cycle takes.
     pub(crate) backlog: bool,
+    /// How long no log may wake each family of tables.
+    rests: BTreeMap<usize, Duration>,
 }
 
 impl<'a> Cycle<'a> {
@@ -83,7 +86,8 @@ impl<'a> Cycle<'a> {
 
     /// Steps 1 and 2. Without a `slice`, loads are read whole.
     fn read_and_diff(&self, snapshot: AnySnapshot, slice: Option<Duration>) -> Result<CycleRead> {
-        Reading::new(self.baseline(), snapshot, slice).run(None)
+        let reading = Reading::new(self.baseline(), snapshot, slice);
+        reading.woken_for(self.context.woken.clone()).run(None)
     }
 
     /// The same, while a first load is being sent. The leader must be unsettled until step 5.
@@ -156,6 +160,7 @@ impl<'a> Cycle<'a> {
             audit,
             read_time: read.took,
             backlog: !read.unfinished.is_empty() || read.has_outbox_backlog(),
+            rests: read::woken::rests(plan, read),
         })
     }
 

@@ -9,6 +9,7 @@ mod catalogs;
 mod kept;
 mod mysql;
 mod patience;
+mod pending;
 mod postgres;
 mod rowwise;
 mod sql;
@@ -58,13 +59,14 @@ trait Endpoint {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Limits {
     connections: usize,
     max_event_bytes: usize,
     /// Only two-way sync needs to know what sequences fill, which is dear to ask.
     describes_sequences: bool,
     timeout: Duration,
+    publication: String,
 }
 
 /// In lower case. `None` for PostgreSQL's `key=value` form, in which a value may hold `://`.
@@ -114,6 +116,7 @@ pub(crate) fn open_source(
         max_event_bytes,
         describes_sequences,
         timeout,
+        publication: source.publication.clone(),
     };
     let (_, endpoint) = parse(source.url.expose(), source.password.as_ref(), "source.url")?;
     Ok(endpoint.source(limits))

@@ -133,6 +133,9 @@ impl Assembler<'_> {
         if draft.entry.needs.tracker {
             table.source.tracker = Some(dialect.tracker(&self.config.name, &table, self.catalog));
         }
+        if draft.entry.needs.log {
+            table.source.log_can_be_bypassed = dialect.log_can_be_bypassed(&table, self.catalog);
+        }
         Ok(table)
     }
 
@@ -158,6 +161,7 @@ impl Assembler<'_> {
             unique: relation.as_ref().is_some_and(|it| it.keeps_unique(key)),
             plain: draft.relation.is_some_and(Relation::is_traceable) && settings.filter.is_none(),
             tracker: None,
+            log_can_be_bypassed: true,
             method_type: needs::method_type(self.catalog, draft).ok().flatten(),
             relation,
         }

@@ -25,6 +25,10 @@ pub(crate) trait Dialect: std::fmt::Debug + Sync {
     }
     /// The state of a table's triggers.
     fn tracker(&self, connector: &str, table: &Table, catalog: &Catalog) -> Tracker;
+    /// Whether the table's rows can change with no trace in the log, as by a foreign key's action.
+    fn log_can_be_bypassed(&self, _table: &Table, _catalog: &Catalog) -> bool {
+        true
+    }
     /// How the table's published values may differ from what the application reads.
     fn caveat(&self, _table: &Table, _catalog: &Catalog) -> Option<String> {
         None

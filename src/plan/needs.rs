@@ -19,6 +19,8 @@ pub(crate) struct Needs {
     pub(crate) writes: bool,
     /// Triggers must record the table's changed keys.
     pub(crate) tracker: bool,
+    /// The database's log names the table's changed keys, where it can be had.
+    pub(crate) log: bool,
     /// The server must count the table's writes.
     pub(crate) write_counts: bool,
     /// The rows are events: they are passed on and deleted, and not mirrored.

@@ -72,6 +72,8 @@ pub(crate) struct TableSource {
     /// The type of the column that the method works with.
     pub(crate) method_type: Option<Arc<DataType>>,
     pub(crate) tracker: Option<Tracker>,
+    /// Under `log`: rows can change with no trace in it.
+    pub(crate) log_can_be_bypassed: bool,
     /// A unique index covers the key.
     pub(crate) unique: bool,
     /// Rows change only by a write or with the fingerprint, and we may ask which were written.

@@ -142,6 +142,7 @@ fn context(world: &Shared, config: &Arc<Config>, state_dir: &Path) -> Context {
         registry: Box::new(Client::new(world)),
         state_dir: StateDir::lock(state_dir).unwrap(),
         observer: Arc::default(),
+        woken: None,
         is_resident: false,
         logged: Logged::default(),
     }

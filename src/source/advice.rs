@@ -63,4 +63,14 @@ pub(crate) trait DryRun: Snapshot {
     fn missing_index(&mut self, table: &Table, column: &MethodColumn) -> Result<Option<String>>;
     /// The server's guess at the number of rows, for the relations of which it has one.
     fn estimates(&mut self) -> Result<BTreeMap<RelationId, u64>>;
+    /// Whether this role may read this server's log. `None` if we cannot read such a database's.
+    fn log_access(&mut self) -> Result<Option<LogAccess>> {
+        Ok(None)
+    }
+}
+
+pub(crate) enum LogAccess {
+    Granted,
+    /// The cause, and what to grant or to set.
+    Denied(String),
 }

@@ -5,6 +5,7 @@
 
 pub(crate) mod advice;
 mod extras;
+pub(crate) mod log;
 mod rows;
 mod timeline;
 
@@ -21,6 +22,7 @@ use crate::error::{Kind, Result};
 use crate::plan::catalog::Catalog;
 use crate::plan::{Column, Table, TableEntry};
 pub(crate) use extras::Extras;
+use log::{Bell, Followed, Logged};
 pub(crate) use rows::{Acknowledgement, BadRow, Count, Extent, Question, Read, Row, Rows, Values};
 pub(crate) use timeline::{Continuity, OpenTransaction, Since, SnapshotInfo, Timeline};
 
@@ -37,6 +39,11 @@ pub(crate) trait Source {
         how: &Acknowledgement,
         ack_tokens: &[String],
     ) -> Result<u64>;
+    /// Lets snapshots open the log when they are asked about it, and keep it open. Its reader rings
+    /// the bell. Until this is called, nothing opens the log. It is called before every cycle.
+    fn allow_log(&mut self, _bell: &Bell) {}
+    /// Closes the log, so that the server keeps nothing for us, and takes that permission back.
+    fn release_log(&mut self) {}
 }
 
 /// The database at one instant. Dropping it ends the transaction, without waiting for anything.
@@ -69,6 +76,12 @@ pub(crate) trait Snapshot {
         None
     }
     fn read(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()>;
+    /// Reads the log up to this snapshot, and answers for each table. These are all the tables to
+    /// follow, due or not. A log that fails is no error, but [`Logged::Unavailable`].
+    fn read_log(&mut self, tables: &[Followed]) -> Result<Vec<Logged>> {
+        let cause = format!("the log of {} cannot be read", self.info().product);
+        Ok(vec![Logged::Unavailable(cause); tables.len()])
+    }
     /// The oldest stamp among those of these rows that are written, but not yet seen by the
     /// snapshot. For a back end that cannot list [`SnapshotInfo::open`] transactions. The rows are
     /// [`Rows::StampedSince`].

@@ -112,6 +112,7 @@ pub(crate) enum Read<'a> {
     Messages(&'a Rows),
     Keys(&'a Rows),
     /// The keys that may have gone: tracked ones, or those of rows that no longer pass `where`.
+    /// For [`Rows::Holding`] of the key's fields, those very keys, whether or not a row has them.
     KeysAtRisk(&'a Rows),
 }
 

@@ -15,6 +15,7 @@ use crate::failpoint;
 use crate::observe::Phase;
 use crate::observe::lag::LagReason;
 use crate::source::Source;
+use crate::source::log::Bell;
 
 pub(crate) struct Connector {
     pub(super) source: PlannedSource,
@@ -83,7 +84,22 @@ impl Connector {
         self.leadership.follow_requests(&mut self.holds)
     }
 
+    pub(super) fn allow_logs(&mut self, bell: &Bell) {
+        self.source.database.allow_log(bell);
+        if let Some(peer) = &mut self.peer {
+            peer.database().allow_log(bell);
+        }
+    }
+
+    pub(super) fn release_logs(&mut self) {
+        self.source.database.release_log();
+        if let Some(peer) = &mut self.peer {
+            peer.database().release_log();
+        }
+    }
+
     pub(super) fn resign(&mut self) {
+        self.release_logs();
         self.leadership.resign();
         if let Some(peer) = &mut self.peer {
             peer.disconnect();

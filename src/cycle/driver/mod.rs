@@ -1,5 +1,6 @@
 //! Runs cycles: one for a scheduler, or for ever as one of several replicas.
 
+mod alarm;
 mod auditor;
 pub(crate) mod connector;
 mod slice_time;
@@ -27,7 +28,7 @@ use crate::observe::audit::Audit;
 use crate::observe::lag::{Lag, Lags};
 use crate::retry::{Attempt, Backoff, retry};
 use crate::source::Source;
-use crate::stop;
+use alarm::{Alarm, Woken};
 use auditor::Auditor;
 use connector::Connector;
 
@@ -55,6 +56,7 @@ pub(crate) struct Driver {
     auditor: Auditor,
     timeout: Duration,
     standby: Option<Standby>,
+    alarm: Alarm,
 }
 
 impl Driver {
@@ -75,6 +77,7 @@ impl Driver {
             config,
             observer,
             is_resident: false,
+            woken: None,
             logged: Logged::default(),
         };
         Ok(Self {
@@ -83,6 +86,7 @@ impl Driver {
             auditor,
             timeout,
             standby: None,
+            alarm: Alarm::new(),
         })
     }
 
@@ -113,22 +117,28 @@ impl Driver {
         self.connector.leadership.context.is_resident = true;
         let mut membership = None;
         loop {
-            let pause = self.turn_until_it_succeeds(&mut membership)?;
-            self.rest(pause)?;
+            if let Some(pause) = self.turn_until_it_succeeds(&mut membership)? {
+                self.alarm.whole_cycle_in(pause);
+            }
+            self.connector.leadership.context.woken = match self.rest()? {
+                Woken::ForWholeCycle => None,
+                Woken::ForFamilies(families) => Some(families),
+            };
         }
     }
 
     /// A request for a held table ends the pause. So does a failure to look for one, which the next
     /// cycle reports.
-    fn rest(&mut self, mut pause: Duration) -> Result<()> {
-        while pause > LOOK_FOR_REQUESTS && !self.connector.holds.tables().is_empty() {
-            stop::sleep(LOOK_FOR_REQUESTS)?;
-            pause -= LOOK_FOR_REQUESTS;
-            if self.connector.follow_requests().unwrap_or(true) {
-                return Ok(());
+    fn rest(&mut self) -> Result<Woken> {
+        loop {
+            if let Some(woken) = self.alarm.wait(LOOK_FOR_REQUESTS)? {
+                return Ok(woken);
+            }
+            let is_holding = !self.connector.holds.tables().is_empty();
+            if is_holding && self.connector.follow_requests().unwrap_or(true) {
+                return Ok(Woken::ForWholeCycle);
             }
         }
-        stop::sleep(pause)
     }
 
     fn cycle_within_timeout(&mut self) -> Result<Outcome> {
@@ -154,8 +164,11 @@ impl Driver {
         })
     }
 
-    /// Returns how long to pause.
-    fn turn_until_it_succeeds(&mut self, membership: &mut Option<Membership>) -> Result<Duration> {
+    /// Returns what [`Self::turn`] does.
+    fn turn_until_it_succeeds(
+        &mut self,
+        membership: &mut Option<Membership>,
+    ) -> Result<Option<Duration>> {
         let mut last_message = String::new();
         let mut logged_at = Instant::now();
         retry(FOR_EVER_BACKOFF, |retries| match self.turn(membership) {
@@ -167,6 +180,10 @@ impl Driver {
             }
             Err(error) if error.kind.is_transient() => {
                 self.connector.leadership.context.observer.failed(&error);
+                self.connector.leadership.context.woken = None;
+                if self.connector.leadership.leader.is_none() {
+                    self.connector.release_logs();
+                }
                 if error.message != last_message || logged_at.elapsed() >= LOG_AGAIN_AFTER {
                     tracing::warn!("{error} (retrying)");
                     self.report_failure(&error);
@@ -192,18 +209,21 @@ impl Driver {
         Ok(outcome)
     }
 
-    /// A cycle if this replica is the active one. Returns how long to pause.
-    fn turn(&mut self, membership: &mut Option<Membership>) -> Result<Duration> {
+    /// A cycle if this replica is the active one. Returns how long to pause before the next whole
+    /// one, or `None` if its time stands.
+    fn turn(&mut self, membership: &mut Option<Membership>) -> Result<Option<Duration>> {
         let member = match membership {
             Some(member) => member,
             None => membership.insert(self.join()?),
         };
         let joined = member.joined_at();
         if !member.is_active().inspect_err(|_| *membership = None)? {
-            return self.stand_by(joined);
+            return self.stand_by(joined).map(Some);
         }
         self.standby = None;
+        self.connector.allow_logs(&self.alarm.bell);
         let outcome = self.cycle()?;
+        self.alarm.let_rest(outcome.rests);
         let audit = outcome.audit;
         if audit.events > 0 {
             tracing::info!(
@@ -214,10 +234,12 @@ impl Driver {
             );
         }
         if outcome.backlog {
-            return Ok(Duration::ZERO);
+            return Ok(Some(Duration::ZERO));
         }
+        let context = self.connector.context();
         let rest = DEFAULT_INTERVAL.max(outcome.read_time * REST_FACTOR);
-        Ok(self.connector.context().config.interval.unwrap_or(rest))
+        let pause = context.config.interval.unwrap_or(rest);
+        Ok(context.woken.is_none().then_some(pause))
     }
 
     /// A replica checks its configuration first, so that it does not fail when it is needed.

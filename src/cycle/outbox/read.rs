@@ -91,7 +91,7 @@ pub(crate) fn read(
     let mut id_bytes = read.lingering.keys().map(String::len).sum::<usize>();
     let mut seen = HashSet::new();
     let mut is_full = false;
-    let oldest = capture::nominate(table, None, info).rows;
+    let oldest = capture::nominate(table, None, info, None).rows;
     let oldest = oldest.unwrap_or(Rows::All);
     each_row(snapshot, baseline.config, outbox, &oldest, |row| {
         let id = row.message.id;

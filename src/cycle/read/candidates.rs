@@ -19,7 +19,7 @@ use crate::source::{Count, Question, Read, Row, Rows, Snapshot};
 /// A row that can be published.
 pub(super) struct GoodRow<'r> {
     /// One of [`candidate`].
-    kind: u8,
+    pub(super) kind: u8,
     pub(super) image: &'r [u8],
 }
 

@@ -4,6 +4,8 @@
 //! changes.
 
 use super::candidates::TableReader;
+use super::listed;
+use super::task::ReadPlan;
 use crate::capture::quiet::Written;
 use crate::capture::sweep::Comparison;
 use crate::checkpoint::SnapshotPosition;
@@ -12,12 +14,16 @@ use crate::delta::diff::candidate;
 use crate::delta::prefilter::Prefilter;
 use crate::error::Result;
 use crate::observe::Phase;
+use crate::source::log::Keys;
 use crate::source::{Count, Read, Rows};
 
 /// How every row was compared, if it was.
 type Compared = Result<Option<Comparison>>;
 
 pub(super) fn by_method(reader: &mut TableReader, delta: &mut Delta) -> Compared {
+    if let Some(keys) = reader.task.nomination.keys.take() {
+        return by_keys(reader, delta, &keys);
+    }
     let task = &*reader.task;
     let Some(rows) = task.nominated() else {
         return Ok(None);
@@ -30,6 +36,20 @@ pub(super) fn by_method(reader: &mut TableReader, delta: &mut Delta) -> Compared
     if may_lose_keys {
         reader.push_keys(&[Read::KeysAtRisk(&rows)], candidate::GONE, &mut candidates)?;
     }
+    if !reader.task.diff.run(&mut candidates, None, delta)? {
+        return in_full(reader, delta);
+    }
+    Ok(None)
+}
+
+fn by_keys(reader: &mut TableReader, delta: &mut Delta, keys: &Keys) -> Compared {
+    let Some(mut candidates) = listed::candidates(reader, keys)? else {
+        reader.task.sweep_now(reader.snapshot.info());
+        return match reader.task.plan.clone() {
+            ReadPlan::Sweep(Comparison::Shortcut(swept)) => by_shortcut(reader, delta, swept),
+            _ => in_full(reader, delta),
+        };
+    };
     if !reader.task.diff.run(&mut candidates, None, delta)? {
         return in_full(reader, delta);
     }

@@ -23,6 +23,7 @@ use crate::observe::audit::TableAudit;
 use crate::observe::lag::Lags;
 use crate::plan::{Plan, Table};
 use crate::source::SnapshotInfo;
+use crate::source::log::Logged;
 
 /// Where a cycle's changes came from.
 #[derive(Clone, Copy, PartialEq)]
@@ -98,6 +99,8 @@ pub(crate) struct TableRead {
     /// How every row was compared, if it was.
     pub(crate) sweep: Option<Comparison>,
     pub(crate) marks: Marks,
+    /// What the log has said, under that method.
+    pub(crate) logged: Option<Logged>,
     pub(crate) dead: BTreeMap<u64, u64>,
     pub(crate) dead_letters: Vec<DeadLetter>,
     pub(crate) stale_columns: BTreeSet<String>,

@@ -9,7 +9,7 @@ use super::loading::Slicing;
 use super::outcome::{CycleRead, LeftOut, Origin, Rewritten, TableRead};
 use super::schedule::{Pace, Schedule};
 use super::sink::{AnySink, Streamed};
-use super::{compare, prepare, reload, slice};
+use super::{compare, prepare, reload, slice, woken};
 
 use super::task::{ReadPlan, Task};
 use crate::capture::sweep::Comparison;
@@ -28,6 +28,7 @@ use crate::error::Result;
 use crate::failpoint;
 use crate::observe::lag::Lags;
 use crate::plan::Table;
+use crate::source::log::{Followed, Logged};
 use crate::source::{Question, Rows, Since, Snapshot};
 
 /// Before a read of more than this, the locks on the tables that were read so far are given up.
@@ -44,6 +45,8 @@ pub(crate) struct Reading<'a> {
     ignores_direction: bool,
     /// The only families of tables that are read, due or not.
     families: Option<BTreeSet<usize>>,
+    /// The families for which a log has woken the cycle ahead of its time.
+    woken: Option<BTreeSet<usize>>,
     delta: Delta,
     streamed: Delta,
     spool: Spool,
@@ -64,6 +67,7 @@ impl<'a> Reading<'a> {
             slice_time: slice,
             ignores_direction: false,
             families: None,
+            woken: None,
             delta: baseline.new_delta(),
             streamed: baseline.new_delta(),
             spool: Spool::new(baseline.spill),
@@ -80,11 +84,17 @@ impl<'a> Reading<'a> {
         self
     }
 
+    pub(crate) fn woken_for(mut self, families: Option<BTreeSet<usize>>) -> Self {
+        self.woken = families;
+        self
+    }
+
     pub(crate) fn run(mut self, mut sink: AnySink) -> Result<CycleRead> {
         let baseline = self.baseline;
         let Baseline { config, plan, .. } = baseline;
         self.check_source()?;
-        let mut tasks = self.due_tasks();
+        let logged = self.read_log()?;
+        let mut tasks = self.due_tasks(logged);
         prepare::divide(&mut *self.snapshot, baseline, &mut tasks, self.slice_time)?;
         let mut schedule = Schedule::new(plan, &tasks, self.started, self.slice_time);
         prepare::count(self.snapshot.as_mut(), &mut tasks)?;
@@ -128,6 +138,10 @@ impl<'a> Reading<'a> {
         }
         let mut outboxes = Vec::new();
         for outbox in &plan.outboxes {
+            if self.woken.is_some() && baseline.checkpoint.head.open.is_none() {
+                outboxes.push(None);
+                continue;
+            }
             let read = outbox::read::read(snapshot, baseline, outbox, &mut self.spool);
             outboxes.push(read.map_err(|error| outbox.table.at_fault(error))?);
         }
@@ -156,7 +170,7 @@ impl<'a> Reading<'a> {
     ) -> Result<CycleRead> {
         let mut tables: Vec<_> = self.baseline.plan.tables.iter().map(|_| None).collect();
         for (&index, candidates) in rows {
-            let mut diff = self.task(index).diff;
+            let mut diff = self.task(index, None).diff;
             // A resync repeats rows when its table is read, and not before.
             if diff.mode == DiffMode::Resync {
                 diff.mode = DiffMode::Changes;
@@ -209,26 +223,47 @@ impl<'a> Reading<'a> {
         Ok(())
     }
 
-    fn task(&self, index: usize) -> Task<'a> {
+    /// What the log says of each table that has that method, by its position in the plan.
+    fn read_log(&mut self) -> Result<BTreeMap<usize, Logged>> {
+        let Baseline { config, plan, .. } = self.baseline;
+        let is_followed = |(_, table): &(usize, &Table)| {
+            table.entry.needs.log && table.settings().sync.direction.reads(config.side)
+        };
+        let follow = |(index, table)| {
+            let marks = self.baseline.checkpoint.marks(table);
+            let published = marks.and_then(|marks| marks.log);
+            (index, Followed { table, published })
+        };
+        let tables = plan.tables.iter().enumerate().filter(is_followed);
+        let (indexes, followed): (Vec<_>, Vec<_>) = tables.map(follow).unzip();
+        let logged = self.snapshot.read_log(&followed)?;
+        Ok(indexes.into_iter().zip(logged).collect())
+    }
+
+    fn task(&self, index: usize, logged: Option<Logged>) -> Task<'a> {
         let slicing = || match self.snapshot.key_ranges(&self.baseline.plan.tables[index]) {
             _ if self.slice_time.is_none() => Slicing::Never,
             Some(keys) => Slicing::AlongKey(keys.order()),
             None => Slicing::ByPages,
         };
-        Task::new(self.baseline, index, self.snapshot.info(), slicing)
+        Task::new(self.baseline, index, self.snapshot.info(), logged, slicing)
     }
 
     /// In the plan's order; `None` for a table that is not read. Tables that refer to each other
     /// are due together.
-    fn due_tasks(&self) -> Vec<Option<Task<'a>>> {
+    fn due_tasks(&self, mut logged: BTreeMap<usize, Logged>) -> Vec<Option<Task<'a>>> {
         let Baseline { config, plan, .. } = self.baseline;
-        let tasks: Vec<_> = (0..plan.tables.len()).map(|it| self.task(it)).collect();
+        let task = |index| self.task(index, logged.remove(&index));
+        let tasks: Vec<_> = (0..plan.tables.len()).map(task).collect();
         let now = self.snapshot.info().clock;
         let due = tasks.iter().filter(|task| task.is_due(now));
-        let families = match &self.families {
+        let mut families: BTreeSet<_> = match &self.families {
             Some(families) => families.clone(),
             None => due.map(|task| task.table.related.family).collect(),
         };
+        if let Some(rung) = &self.woken {
+            families = &families & &woken::families(&tasks, rung);
+        }
         let if_read = |task: Task<'a>| {
             let goes_out = task.table.settings().sync.direction.reads(config.side);
             let is_due = families.contains(&task.table.related.family);

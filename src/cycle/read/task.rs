@@ -15,6 +15,7 @@ use crate::delta::Delta;
 use crate::delta::diff::{DiffMode, MirrorRows};
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
+use crate::source::log::Logged;
 use crate::source::{Count, Extent, Rows, Since, SnapshotInfo};
 
 /// How a table is read. A way that proves not to be enough falls back on a sweep.
@@ -63,6 +64,7 @@ impl<'a> Task<'a> {
         baseline: Baseline<'a>,
         index: usize,
         snapshot: &SnapshotInfo,
+        logged: Option<Logged>,
         slicing: impl FnOnce() -> Slicing,
     ) -> Self {
         let checkpoint = baseline.checkpoint;
@@ -79,7 +81,7 @@ impl<'a> Task<'a> {
         };
         let added = marks.and_then(|marks| capture::added_since(marks, table, snapshot));
         let marks = added.as_ref().and(marks);
-        let mut nomination = capture::nominate(table, marks, snapshot);
+        let mut nomination = capture::nominate(table, marks, snapshot, logged.as_ref());
         let closing = loading.as_ref().map(Loading::closing_sweep);
         if let Some(closing) = &closing {
             nomination.sweep = Some(closing.clone().unwrap_or(Comparison::Full));
@@ -110,18 +112,26 @@ impl<'a> Task<'a> {
             sweep_count: None,
             partition_counts: BTreeMap::new(),
             oldest_unseen: None,
-            read: TableRead::default(),
+            read: TableRead {
+                logged,
+                ..TableRead::default()
+            },
         }
     }
 
     pub(super) fn is_due(&self, now: Stamp) -> bool {
-        let checkpoint = self.diff.baseline.checkpoint;
         let is_early = match (self.table.related.every, self.marks) {
             (Some(every), Some(last)) => !has_passed(last.read_at, capture::micros(every), now),
             _ => false,
         };
-        let is_urgent = checkpoint.head.open.is_some() || checkpoint.allows_deletes(self.table);
-        !is_early || is_urgent || self.loading.is_some()
+        !is_early || self.is_urgent()
+    }
+
+    pub(super) fn is_urgent(&self) -> bool {
+        let checkpoint = self.diff.baseline.checkpoint;
+        checkpoint.head.open.is_some()
+            || checkpoint.allows_deletes(self.table)
+            || self.loading.is_some()
     }
 
     /// For a table whose read has proved not to be enough.
@@ -284,6 +294,7 @@ impl<'a> Task<'a> {
             read_at: snapshot.clock,
             seen: snapshot.timeline.position(),
             high_water: high_water.map(|mark| mark.min(self.oldest_unseen.unwrap_or(mark))),
+            log: self.read.logged.as_ref().and_then(Logged::mark),
             ..self.marks.cloned().unwrap_or_default()
         };
         let Some(sweep) = sweep else {

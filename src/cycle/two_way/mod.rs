@@ -66,6 +66,10 @@ impl Peer {
         }
     }
 
+    pub(super) fn database(&mut self) -> &mut dyn Source {
+        self.source.database.as_mut()
+    }
+
     pub(super) fn disconnect(&mut self) {
         self.partners = None;
     }
@@ -401,7 +405,7 @@ fn read_peer(
     let reading = Reading::new(baseline, snapshot, None);
     match families {
         Some(families) => reading.of_families(families).run(None),
-        None => reading.run(None),
+        None => reading.woken_for(cycle.context.woken.clone()).run(None),
     }
 }
 
@@ -442,5 +446,9 @@ fn combine(mut first: Outcome, second: Outcome) -> Outcome {
     audit.lagging = second.audit.lagging;
     first.backlog |= second.backlog;
     first.read_time += second.read_time;
+    for (family, rest) in second.rests {
+        let longest = first.rests.entry(family).or_default();
+        *longest = rest.max(*longest);
+    }
     first
 }

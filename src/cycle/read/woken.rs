@@ -1,0 +1,62 @@
+//! Which tables a cycle reads that the log has woken, and how soon it may wake the next. Pure.
+//!
+//! Invariant: related tables are read together or not at all, so references hold as in any cycle.
+//! Tables that the log does not serve keep their `interval`, unless they are related to one that it
+//! does. Such a family rests after each read, so that it cannot keep the database busy.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::outcome::CycleRead;
+use super::task::{ReadPlan, Task};
+use crate::plan::Plan;
+use crate::source::log::Logged;
+
+/// Other methods get a tenth of the time.
+const REST_FACTOR: u32 = 9;
+/// While a table is swept for a gap, keys pile up towards the next one. So it rests only briefly.
+const LONGEST_REST_AFTER_GAP: Duration = Duration::from_secs(1);
+
+/// The families to read: those that were `rung` for, those that cannot wait, and those that cost
+/// nothing but their keys.
+pub(super) fn families(tasks: &[Task], rung: &BTreeSet<usize>) -> BTreeSet<usize> {
+    let family = |task: &Task| task.table.related.family;
+    let is_dear = |task: &&Task| task.plan != ReadPlan::Nominated || task.nomination.keys.is_none();
+    let dear = BTreeSet::from_iter(tasks.iter().filter(is_dear).map(family));
+    let is_read = |task: &&Task| {
+        let checkpoint = task.diff.baseline.checkpoint;
+        rung.contains(&family(task))
+            || !dear.contains(&family(task))
+            || task.is_urgent()
+            || task.marks.is_none()
+            || checkpoint.lagging.contains_key(&task.table.label)
+    };
+    tasks.iter().filter(is_read).map(family).collect()
+}
+
+/// How long each family that was read must rest before the log wakes it again.
+pub(crate) fn rests(plan: &Plan, read: &CycleRead) -> BTreeMap<usize, Duration> {
+    let tables = read.read_tables(plan);
+    let of_tables: Duration = tables.iter().map(|(_, found)| found.took).sum();
+    // It takes in the counts, which are most of some methods' work.
+    let shared = read.took.saturating_sub(of_tables);
+    let mut costs = BTreeMap::new();
+    let mut rests = BTreeMap::new();
+    for (table, found) in tables {
+        let family = table.related.family;
+        let rest: &mut Duration = rests.entry(family).or_default();
+        let needed = match found.logged {
+            Some(Logged::Keys(..)) if found.sweep.is_none() => Duration::ZERO,
+            Some(Logged::Keys(..) | Logged::Gap(_)) => found.took.min(LONGEST_REST_AFTER_GAP),
+            _ => {
+                let cost = costs.entry(family).or_insert(shared);
+                *cost += found.took;
+                *cost * REST_FACTOR
+            }
+        };
+        *rest = needed
+            .max(*rest)
+            .max(table.related.every.unwrap_or_default());
+    }
+    rests
+}
