@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::checkpoint::{Marks, Stamp};
+use crate::checkpoint::{Marks, SnapshotPosition, Stamp};
 use crate::config::{self, Sweep, TableConfig, TableName};
 use crate::plan::catalog::RelationId;
 use crate::plan::needs::Needs;
@@ -69,6 +69,11 @@ pub(crate) trait Method {
 
     /// Whether it sees every row that a statement writes or deletes by itself.
     fn sees_direct_writes(&self, _table: &Table) -> bool {
+        false
+    }
+
+    /// Whether its candidates take in what other servers have written since `earlier`.
+    fn sees_imports(&self, _earlier: &SnapshotPosition, _snapshot: &SnapshotInfo) -> bool {
         false
     }
 
@@ -207,8 +212,9 @@ pub(crate) fn nominate(
     let schedule = method.schedule().unwrap_or(Sweep::Never);
     let least_time = method.least_time_between_sweeps(table);
     let is_due = marks.is_none_or(|marks| {
+        let sees_imports = keys.is_some() || method.sees_imports(&marks.seen, snapshot);
         marks.owes_sweep
-            || snapshot.timeline.since(&marks.seen) == Since::Imported
+            || (snapshot.timeline.since(&marks.seen) == Since::Imported && !sees_imports)
             || sweep::is_due(schedule, least_time, marks.sweep, snapshot.clock)
     });
     let sweeps = candidates.needs_sweep || is_due;

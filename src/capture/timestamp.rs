@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Candidates, Method, micros};
-use crate::checkpoint::{Marks, Stamp};
+use crate::checkpoint::{Marks, SnapshotPosition, Stamp};
 use crate::config::{StampUnit, Sweep};
 use crate::event::json;
 use crate::plan::Table;
@@ -106,6 +106,11 @@ impl Method for Timestamp<'_> {
             .and_then(|marks| marks.high_water)
             .unwrap_or(snapshot.clock - micros(LOOK_BACK));
         snapshot.current_to.map(|_| self.since_mark(mark, snapshot))
+    }
+
+    /// Only a sweep finds a transaction that was long open on the other server, so one must come.
+    fn sees_imports(&self, earlier: &SnapshotPosition, snapshot: &SnapshotInfo) -> bool {
+        *self.sweep != Sweep::Never && snapshot.timeline.dates_imports_since(earlier)
     }
 
     fn sample(&self, now: Stamp) -> Rows {

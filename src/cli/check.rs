@@ -4,7 +4,7 @@ use super::Common;
 use super::report::{columns, counted, tally};
 use crate::config::Config;
 use crate::error::{Kind, Result};
-use crate::inspect::check::{self, Acl, PlannedTable, Report};
+use crate::inspect::check::{self, Acl, Cost, PlannedTable, Reads, Report};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -66,6 +66,11 @@ fn text(report: &Report) -> String {
         let header = ["table", "method", "key", "topic", "after"];
         let tables = report.tables.iter().map(planned);
         section("Plan, in publishing order", columns(header, tables));
+        let costs = report.tables.iter().filter_map(|table| {
+            let cost = table.cost.as_ref()?;
+            Some([table.table.clone(), describe(cost)])
+        });
+        section("Cost of a cycle", columns(["table", "reads"], costs));
     }
     let presences = || report.topics.iter().map(|topic| topic.exists);
     let count = |exists| presences().filter(|it| *it == exists).count() as u64;
@@ -93,6 +98,21 @@ fn planned(table: &PlannedTable) -> [String; 5] {
     let key = table.key.join(", ");
     let key = if key.is_empty() { "(whole row)" } else { &key };
     [&table.table, table.method, key, &table.topic, &after].map(str::to_owned)
+}
+
+fn describe(cost: &Cost) -> String {
+    let size = cost.rows.map(|rows| counted(rows, "row"));
+    let size = size.map_or("the table".to_owned(), |size| format!("about {size}"));
+    let reads = match cost.reads {
+        Reads::AllRows => format!("all of {size}"),
+        Reads::Scan => format!("the changed rows, by a scan of {size}"),
+        Reads::ScanIfWritten => format!("the changed rows, by a scan of {size} after a write"),
+        Reads::ChangedRows => "only the changed rows".to_owned(),
+    };
+    match cost.because {
+        Some(cause) => format!("{reads}, as {cause}"),
+        None => reads,
+    }
 }
 
 fn acl(acl: &Acl) -> String {

@@ -62,6 +62,17 @@ pub(crate) trait Timeline: std::fmt::Debug + Send + Sync {
         false
     }
 
+    /// Whether the server applies other servers' writes.
+    fn receives_imports(&self) -> bool {
+        false
+    }
+
+    /// Whether what has been [imported](Since::Imported) since `earlier` is stamped no earlier than
+    /// that snapshot's [`SnapshotInfo::current_to`], unless its transaction was long open.
+    fn dates_imports_since(&self, _earlier: &SnapshotPosition) -> bool {
+        false
+    }
+
     /// A position as the audit record gives it.
     fn show(&self, _position: &SnapshotPosition) -> Option<String> {
         None

@@ -96,12 +96,15 @@ pub struct Client {
 
 impl Client {
     pub(super) fn connect(database: &str) -> Option<Self> {
+        Self::connect_to(&url(database))
+    }
+
+    pub fn connect_to(url: &Url) -> Option<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
             .unwrap();
-        let options =
-            Opts::from_url(&url(database).as_str().replacen("mariadb:", "mysql:", 1)).unwrap();
+        let options = Opts::from_url(&url.as_str().replacen("mariadb:", "mysql:", 1)).unwrap();
         let connection = runtime
             .block_on(Conn::new(
                 OptsBuilder::from_opts(options).prefer_socket(false),
@@ -143,7 +146,7 @@ impl Client {
         })
     }
 
-    pub(super) fn rows(&mut self, sql: &str) -> Result<Rows, Failure> {
+    pub fn rows(&mut self, sql: &str) -> Result<Rows, Failure> {
         if sql.trim().is_empty() {
             return Ok(Vec::new());
         }

@@ -96,6 +96,10 @@ impl Address {
     }
 
     pub(super) async fn connect(&self) -> Result<Conn> {
+        self.connect_for_packets_of(LARGEST_PACKET).await
+    }
+
+    pub(super) async fn connect_for_packets_of(&self, most_bytes: usize) -> Result<Conn> {
         let options = OptsBuilder::default()
             .ip_or_hostname(&self.login.host)
             .tcp_port(self.login.port)
@@ -107,7 +111,7 @@ impl Address {
             // Clouds take their tokens in this way. Only a server that has proved itself gets one.
             .enable_cleartext_plugin(self.tls >= TlsMode::VerifyCa)
             .tcp_keepalive(Some(std::time::Duration::from_secs(30)))
-            .max_allowed_packet(Some(LARGEST_PACKET))
+            .max_allowed_packet(Some(most_bytes))
             // A statement that is kept would describe its columns as they once were.
             .stmt_cache_size(0);
         let connected = match Conn::new(options.clone().ssl_opts(self.tls_options()?)).await {

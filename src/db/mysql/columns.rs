@@ -240,6 +240,20 @@ pub(super) fn indexes(session: &Session, database: &str) -> Result<BTreeMap<Stri
     Ok(tables)
 }
 
+/// Each column's place in its table, from 0, by the table's name and its own in lower case.
+pub(super) fn places(
+    session: &Session,
+    database: &str,
+) -> Result<BTreeMap<(String, String), usize>> {
+    let rows: Vec<(String, String, usize)> = session.rows(&format!(
+        "SELECT TABLE_NAME, COLUMN_NAME, ORDINAL_POSITION - 1 FROM information_schema.COLUMNS \
+         WHERE {}",
+        scope(database, None)
+    ))?;
+    let entry = |(table, column, place): (_, String, _)| ((table, column.to_lowercase()), place);
+    Ok(rows.into_iter().map(entry).collect())
+}
+
 pub(super) fn scope(database: &str, table: Option<&str>) -> String {
     let table = table
         .map(|table| format!(" AND TABLE_NAME = {}", literal(table)))

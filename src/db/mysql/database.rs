@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::binlog::Binlog;
+use super::kept_catalog::KeptCatalog;
 use super::lookout::MySqlLookout;
 use super::session::Session;
 use super::snapshot::MySqlSnapshot;
@@ -12,11 +14,17 @@ use crate::db::rowwise::{Connection, Pending, Server};
 use crate::db::watch::Watch;
 use crate::error::Result;
 use crate::source::advice::{Facts, TrackerChange};
+use crate::source::log::Bell;
 
 pub(super) struct MySql {
     pub(super) watch: Watch<MySqlLookout>,
     /// From before the last snapshot.
     pub(super) last_probe: Option<String>,
+    /// The count of loaded definitions when the catalog was last read.
+    pub(super) last_definitions: Option<u64>,
+    pub(super) binlog: Binlog,
+    /// Of the last snapshot, if that was valid.
+    pub(super) catalog: Option<KeptCatalog>,
 }
 
 impl Server for MySql {
@@ -29,6 +37,9 @@ impl Server for MySql {
         Self {
             watch: Watch::new(MySqlLookout::new(address, timeout), timeout),
             last_probe: None,
+            last_definitions: None,
+            binlog: Binlog::default(),
+            catalog: None,
         }
     }
 
@@ -42,6 +53,14 @@ impl Server for MySql {
 
     fn describe(&mut self, session: &Session) -> Result<MySqlSnapshot<'_>> {
         MySqlSnapshot::new(self, session)
+    }
+
+    fn allow_log(&mut self, bell: &Bell) {
+        self.binlog.allow(bell);
+    }
+
+    fn release_log(&mut self) {
+        self.binlog = Binlog::default();
     }
 
     fn acknowledge(session: &Session, pending: &Pending<MyType>) -> Result<u64> {

@@ -68,6 +68,11 @@ impl Dialect for MySqlDialect {
         tracker::state(connector, table, catalog)
     }
 
+    /// The log's reader names what cascades. Only `sql_log_bin = 0` gets past it, on purpose.
+    fn log_can_be_bypassed(&self, _: &Table, _: &Catalog) -> bool {
+        false
+    }
+
     fn caveat(&self, table: &Table, catalog: &Catalog) -> Option<String> {
         let needs = &table.entry.needs;
         if needs.write_counts {

@@ -10,10 +10,14 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::binlog::Bookmark;
 use super::commits::Commits;
 use crate::checkpoint::{Progress, SnapshotPosition};
 use crate::opaque::Opaque;
-use crate::source::{Continuity, Since, Timeline};
+use crate::source::{Continuity, Since, Stamp, Timeline};
+
+/// A replica gives its lag in whole seconds, so what it has applied may seem to go back by this.
+const JITTER_MICROS: i64 = 5_000_000;
 
 /// What the server says of itself at one moment.
 #[derive(Debug, Clone, Default)]
@@ -36,6 +40,13 @@ pub(super) struct Vitals {
     pub(super) is_replica: bool,
     /// How long a statement may have waited for a row's lock, if one is waiting.
     pub(super) lock_wait_seconds: u32,
+    pub(super) is_galera_node: bool,
+    /// MySQL gives every transaction an id.
+    pub(super) has_only_ids: bool,
+    /// MariaDB: all of the binary log before this is visible.
+    pub(super) visible: Option<Bookmark>,
+    /// How often the server has loaded a table's definition.
+    pub(super) definitions: Option<u64>,
 }
 
 /// What a later server must have. Checkpoints hold it, so it is a format.
@@ -53,6 +64,8 @@ struct Required {
 struct HistoryPosition {
     probe: Option<String>,
     imported: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    applied_to: Option<Stamp>,
 }
 
 #[derive(Debug, Default)]
@@ -61,6 +74,8 @@ pub(super) struct History {
     pub(super) after: Vitals,
     /// The last snapshot had the same probe.
     pub(super) is_settled: bool,
+    /// On a replica that says so: the time up to which its primary's stamps have arrived.
+    pub(super) applied_to: Option<Stamp>,
     /// Hashes of which any one tells its data directory from every other.
     pub(super) files: BTreeSet<u64>,
 }
@@ -103,18 +118,35 @@ impl Timeline for History {
         } else {
             None
         };
-        SnapshotPosition::of(&HistoryPosition { probe, imported })
+        SnapshotPosition::of(&HistoryPosition {
+            probe,
+            imported,
+            applied_to: self.applied_to,
+        })
     }
 
     fn since(&self, earlier: &SnapshotPosition) -> Since {
         let earlier: HistoryPosition = earlier.read().unwrap_or_default();
+        let is_replica_without_ids =
+            self.after.imported == 0 && self.applied_to.or(earlier.applied_to).is_some();
         if earlier.probe.is_some() && earlier.probe == self.after.probe {
             Since::Nothing
-        } else if earlier.imported != self.after.imported {
+        } else if earlier.imported != self.after.imported || is_replica_without_ids {
             Since::Imported
         } else {
             Since::Unknown
         }
+    }
+
+    fn receives_imports(&self) -> bool {
+        self.before.is_replica || self.before.is_galera_node
+    }
+
+    /// A lag that has leapt shows that the earlier one was not the whole truth.
+    fn dates_imports_since(&self, earlier: &SnapshotPosition) -> bool {
+        let earlier: HistoryPosition = earlier.read().unwrap_or_default();
+        let times = earlier.applied_to.zip(self.applied_to);
+        times.is_some_and(|(then, now)| then <= now + JITTER_MICROS)
     }
 
     fn show(&self, position: &SnapshotPosition) -> Option<String> {
@@ -182,6 +214,7 @@ mod tests {
             before: vitals.clone(),
             after: vitals,
             is_settled: false,
+            applied_to: None,
             files: [files].into(),
         }
     }

@@ -4,6 +4,7 @@
 
 mod acknowledge;
 mod address;
+mod binlog;
 mod catalog;
 mod columns;
 mod commits;
@@ -14,10 +15,12 @@ mod equality;
 mod failure;
 mod foreign_keys;
 mod history;
+mod kept_catalog;
 mod locks;
 mod lookout;
 mod migrations;
 mod quote;
+mod replica;
 mod server;
 mod session;
 mod snapshot;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::binlog::Bookmark;
 use super::commits::Commits;
 use super::history::{History, Vitals};
 use super::quote::{list, literal};
@@ -24,7 +25,8 @@ const COUNTERS: &str = "
     SHOW GLOBAL STATUS WHERE Variable_name IN ('Innodb_lsn_current', \
     'Innodb_redo_log_current_lsn', 'Innodb_redo_log_enabled',
         'Innodb_row_lock_current_waits', 'Slaves_running', 'wsrep_cluster_state_uuid', \
-        'wsrep_last_committed')";
+        'wsrep_last_committed', 'Binlog_snapshot_file', 'Binlog_snapshot_position', \
+        'Opened_table_definitions')";
 /// A wait for a lock holds a mark back by no more than this.
 const LONGEST_WAIT_SECONDS: u32 = 3600;
 /// So many tables stand for a data directory, which is known again until all have been rebuilt.
@@ -54,7 +56,7 @@ pub(super) fn describe(session: &Session) -> Result<ServerFacts> {
                 @@lower_case_table_names > 0, @@datadir"
     );
     let (clock, cluster, started, standby, zone, account, ignores_case, directory) =
-        session.row::<(Stamp, String, u64, bool, String, String, bool, String)>(&facts)?;
+        session.ask_one::<(Stamp, String, u64, bool, String, String, bool, String)>(&facts)?;
     let dialect = session.address.dialect;
     let info = SnapshotInfo {
         product: dialect.product,
@@ -82,8 +84,12 @@ impl ServerFacts {
     /// Places the snapshot, by the vitals from before it began and after its catalog was read.
     pub(super) fn place(&mut self, session: &Session, catalog: &Catalog, history: History) {
         let waited = i64::from(history.before.lock_wait_seconds) * 1_000_000;
-        // A replica hides its lag from plain users. A statement that waits has its stamp already.
-        self.info.current_to = (!history.before.is_replica).then_some(self.info.clock - waited);
+        // A statement that waits has its stamp already.
+        let on_primary = self.info.clock - waited;
+        self.info.current_to = match history.applied_to {
+            Some(applied_to) => Some(applied_to.min(on_primary)),
+            None => (!history.before.is_replica).then_some(on_primary),
+        };
         let files = if session.is_mariadb {
             self.table_files(catalog)
         } else {
@@ -104,8 +110,8 @@ impl ServerFacts {
 }
 
 pub(super) fn vitals(session: &Session) -> Result<Vitals> {
-    let counters = StatusVariables(session.rows(COUNTERS)?.into_iter().collect());
-    let (host, is_read_only, longest_wait): (String, bool, u32) = session.row(&format!(
+    let counters = StatusVariables(session.ask(COUNTERS)?.into_iter().collect());
+    let (host, is_read_only, longest_wait): (String, bool, u32) = session.ask_one(&format!(
         "SELECT {HOST}, {IS_READ_ONLY}, @@global.innodb_lock_wait_timeout"
     ))?;
     let is_waited_on = counters.number("Innodb_row_lock_current_waits") > Some(0);
@@ -118,6 +124,7 @@ pub(super) fn vitals(session: &Session) -> Result<Vitals> {
         host,
         is_replica: is_read_only,
         lock_wait_seconds,
+        definitions: counters.number("Opened_table_definitions"),
         ..Vitals::default()
     };
     let vitals = if session.is_mariadb {
@@ -131,6 +138,7 @@ pub(super) fn vitals(session: &Session) -> Result<Vitals> {
             imported: digest(&all),
             applied: all.clone(),
             held: all,
+            is_galera_node: true,
             ..vitals
         },
         None => vitals,
@@ -139,7 +147,7 @@ pub(super) fn vitals(session: &Session) -> Result<Vitals> {
 
 fn of_mariadb(session: &Session, counters: &StatusVariables, common: Vitals) -> Result<Vitals> {
     let (id, is_logged, current, written, replayed): (String, bool, String, String, String) =
-        session.row(
+        session.ask_one(
             "SELECT CONCAT(@@server_id), @@log_bin, @@gtid_current_pos, @@gtid_binlog_state, \
              @@gtid_slave_pos",
         )?;
@@ -165,6 +173,7 @@ fn of_mariadb(session: &Session, counters: &StatusVariables, common: Vitals) -> 
         imported: digest(&replayed),
         held: written.and(replayed),
         probe: log.map(|log| log.to_string()),
+        visible: counters.visible(),
         origins,
         log,
         is_replica,
@@ -173,10 +182,11 @@ fn of_mariadb(session: &Session, counters: &StatusVariables, common: Vitals) -> 
 }
 
 fn of_mysql(session: &Session, counters: &StatusVariables, common: Vitals) -> Result<Vitals> {
-    let (uuid, has_ids, log_name, executed): (String, bool, Option<String>, String) = session.row(
-        "SELECT @@server_uuid, @@global.gtid_mode = 'ON', @@log_bin_basename, \
+    let (uuid, has_ids, log_name, executed): (String, bool, Option<String>, String) = session
+        .ask_one(
+            "SELECT @@server_uuid, @@global.gtid_mode = 'ON', @@log_bin_basename, \
              @@global.gtid_executed",
-    )?;
+        )?;
     let held = Commits::of_mysql(&executed).unwrap_or_default();
     let mut origins = vec![uuid];
     if !held.split(&origins).1.is_empty() {
@@ -201,6 +211,7 @@ fn of_mysql(session: &Session, counters: &StatusVariables, common: Vitals) -> Re
         },
         imported: digest(&held.split(&origins).1),
         probe: if numbers_own_commits { probe } else { None },
+        has_only_ids: has_ids,
         held,
         origins,
         log,
@@ -241,6 +252,11 @@ impl StatusVariables {
 
     fn number(&self, name: &str) -> Option<u64> {
         self.text(name).parse().ok()
+    }
+
+    fn visible(&self) -> Option<Bookmark> {
+        let offset = self.number("Binlog_snapshot_position")?;
+        Bookmark::new(self.text("Binlog_snapshot_file"), offset)
     }
 
     fn galera_commits(&self) -> Option<Commits> {

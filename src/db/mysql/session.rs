@@ -45,7 +45,7 @@ pub(super) struct Session {
     /// `None` once it has been given up. Whoever uses it holds the lock.
     connection: Arc<Mutex<Option<Conn>>>,
     id: u64,
-    host: String,
+    pub(super) host: String,
     /// The server's own `wait_timeout`, in seconds.
     idle_limit: u64,
     /// The server ends a statement that takes long.
@@ -56,6 +56,8 @@ pub(super) struct Session {
     second: Kept<Box<Self>>,
     /// A statement has been left unfinished, so nothing more can be sent.
     is_busy: Cell<bool>,
+    /// It is not used again once it has been idle.
+    is_retired: Cell<bool>,
 }
 
 impl Session {
@@ -203,6 +205,22 @@ impl Session {
         Ok(self.rows(sql)?.pop().ok_or_else(|| self.unexpected())?)
     }
 
+    /// [`Self::rows`] in one round trip. Never for users' SQL, or for floats.
+    pub(super) fn ask<T: FromRow>(&self, sql: &str) -> Answered<Vec<T>> {
+        let rows: Vec<Row> = self.wait(async |connection| connection.query(sql).await)?;
+        let convert = |row| T::from_row_opt(row).map_err(|_| self.unexpected().into());
+        rows.into_iter().map(convert).collect()
+    }
+
+    pub(super) fn ask_one<T: FromRow>(&self, sql: &str) -> Answered<T> {
+        Ok(self.ask(sql)?.pop().ok_or_else(|| self.unexpected())?)
+    }
+
+    /// The next snapshot gets a new session.
+    pub(super) fn retire(&self) {
+        self.is_retired.set(true);
+    }
+
     /// Has the server check a statement and its privileges, without running it.
     pub(super) fn describe(&self, sql: &str) -> Answered<Vec<Column>> {
         self.wait(async |connection| {
@@ -244,6 +262,7 @@ impl Connection for Session {
             patience,
             second: Kept::default(),
             is_busy: Cell::new(false),
+            is_retired: Cell::new(false),
         };
         // Behind a proxy, the id in the handshake is the proxy's own.
         let (version, host, id): (String, _, _) =
@@ -268,8 +287,8 @@ impl Connection for Session {
 
     /// The server closes a connection that has been idle for its `wait_timeout`.
     fn is_open(&self) -> bool {
-        self.wait(async |connection| connection.ping().await)
-            .is_ok()
+        let ping = || self.wait(async |connection| connection.ping().await);
+        !self.is_retired.get() && ping().is_ok()
     }
 
     fn run(&self, sql: &str) -> Answered {

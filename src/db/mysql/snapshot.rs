@@ -5,17 +5,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::time::Instant;
 
+use super::binlog::{Opening, View};
 use super::catalog::{self, CatalogReader, Listed, Listing};
 use super::database::MySql;
 use super::history::{History, Vitals};
+use super::kept_catalog::{KeptCatalog, Question};
 use super::locks::{self, WantedLock};
 use super::lookout::{Lock, MySqlLookout};
 use super::quote::qualified;
 use super::server::{self, CLOCK, ServerFacts};
 use super::session::Session;
 use super::syntax::MySqlSyntax;
-use super::{acknowledge, engines, equality, visibility};
+use super::{acknowledge, engines, equality, replica, visibility};
 use crate::config::TableName;
 use crate::db::catalogs;
 use crate::db::rowwise::syntax::Statements;
@@ -25,6 +28,9 @@ use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::plan::Table;
 use crate::plan::catalog::{Catalog, RelationId};
+use crate::plan::needs::ColumnRole;
+use crate::source::advice::LogAccess;
+use crate::source::log::{Followed, Logged};
 use crate::source::{Acknowledgement, ColumnOf, Extent, Rows, SnapshotInfo, Stamp};
 
 const MOST_ROWS_COUNTED: u64 = 100;
@@ -41,6 +47,16 @@ pub(super) struct MySqlSnapshot<'a> {
     spared: BTreeSet<String>,
     /// What could not be locked, and why.
     unlocked: BTreeMap<TableName, Error>,
+    /// What was read of the log before the snapshot.
+    opening: Option<Opening>,
+    /// From after the snapshot, once it has a catalog.
+    vitals: Option<Vitals>,
+    /// On a replica that says how far it has come.
+    applied_to: Option<Stamp>,
+    /// For the next snapshot, if this one proves valid.
+    kept: Option<KeptCatalog>,
+    /// The catalog is that of the last snapshot.
+    is_unaltered: bool,
 }
 
 impl<'a> MySqlSnapshot<'a> {
@@ -53,6 +69,11 @@ impl<'a> MySqlSnapshot<'a> {
             copies: Vec::new(),
             spared: BTreeSet::new(),
             unlocked: BTreeMap::new(),
+            opening: None,
+            vitals: None,
+            applied_to: None,
+            kept: None,
+            is_unaltered: false,
         })
     }
 
@@ -80,8 +101,8 @@ impl<'a> MySqlSnapshot<'a> {
         // be newer than the others.
         let is_read_regardless = |it: &WantedLock| it.is_computed || it.settings.filter.is_some();
         let mut needs = entries.iter().map(|entry| &entry.needs);
-        let is_mixed =
-            wanted.iter().any(is_read_regardless) || needs.any(|it| it.writes && !it.is_outbox);
+        let is_mixed = wanted.iter().any(is_read_regardless)
+            || needs.any(|it| it.log || (it.writes && !it.is_outbox));
 
         let needs_snapshots = |it: &&WantedLock| {
             it.may_read()
@@ -95,6 +116,18 @@ impl<'a> MySqlSnapshot<'a> {
         let mut before = server::vitals(session)?;
         if is_mixed && !session.is_mariadb {
             before.probe = None;
+        }
+        let mut columns = entries.iter().filter_map(|it| it.needs.column.as_ref());
+        let has_stamps = columns.any(|it| matches!(it.role, ColumnRole::Stamp { .. }));
+        if has_stamps && before.is_replica && !before.is_galera_node {
+            self.applied_to = replica::applied_to(session, self.server.info.clock)?;
+        }
+        if entries.iter().any(|entry| entry.needs.log) {
+            self.opening = self.database.binlog.before_snapshot(&View {
+                session,
+                server: &self.server,
+                vitals: &before,
+            })?;
         }
         let unlocked = locks::begin(session, &wanted)?;
         let mut locked = wanted.iter().filter(|it| !unlocked.contains_key(it.name));
@@ -112,6 +145,78 @@ impl<'a> MySqlSnapshot<'a> {
         }
         self.unlocked = unlocked;
         Ok(before)
+    }
+
+    /// Begins the snapshot on the last one's catalog. `None` if that may be out of date.
+    fn reuse(
+        &mut self,
+        session: &Session,
+        request: &CatalogRequest,
+        kept: KeptCatalog,
+    ) -> Result<Option<Catalog>> {
+        self.listing.clone_from(&kept.listing);
+        self.copies.clone_from(&kept.copies);
+        failpoint::pass("before-locks");
+        let before = self.open(session, request, None)?;
+        request.answers.confirm(session)?;
+        let after = server::vitals(session)?;
+        if after.definitions != Some(kept.definitions) || !self.unlocked.is_empty() {
+            self.roll_back(session)?;
+            return Ok(None);
+        }
+        self.place(session, [before, after], &kept.catalog);
+        self.is_unaltered = true;
+        Ok(Some(self.kept.insert(kept).catalog.clone()))
+    }
+
+    fn read_catalog(
+        &mut self,
+        session: &Session,
+        request: &CatalogRequest,
+        question: Option<Question>,
+    ) -> Result<Catalog> {
+        let connector = request.connector;
+        let entries = request.entries;
+        let (listing, copies) = catalog::list(session, entries)?;
+        self.listing = listing;
+        self.copies = copies;
+        let rights = catalog::rights(session, connector, entries, &self.listing)?;
+        failpoint::pass("before-locks");
+        let before = self.open(session, request, rights.tracker.as_ref())?;
+        request.answers.confirm(session)?;
+        if catalog::list(session, entries)?.0 != self.listing {
+            return Err(Kind::Conflict
+                .error("the list of tables changed as the read began; it is tried again"));
+        }
+        let Self {
+            server, listing, ..
+        } = self;
+        let catalog = CatalogReader {
+            session,
+            server,
+            connector,
+            entries,
+            listing,
+            rights,
+        }
+        .read()?;
+        let after = server::vitals(session)?;
+        // Where definitions are loaded all the time, a kept catalog would only cost a second try.
+        let last = std::mem::replace(&mut self.database.last_definitions, after.definitions);
+        let definitions = after.definitions.filter(|it| last == Some(*it));
+        self.place(session, [before, after], &catalog);
+        self.check_described(&catalog)?;
+        self.kept = question
+            .zip(definitions)
+            .map(|(question, definitions)| KeptCatalog {
+                catalog: catalog.clone(),
+                listing: self.listing.clone(),
+                copies: self.copies.clone(),
+                definitions,
+                question,
+                at: Instant::now(),
+            });
+        Ok(catalog)
     }
 
     /// The server lists no columns for a broken view, and planning would blame the configuration.
@@ -142,9 +247,9 @@ impl<'a> MySqlSnapshot<'a> {
             .is_some_and(|listed| listed.engine_without_snapshots().is_some())
     }
 
-    /// Comes last of all, since MySQL lists a commit's id only just after the commit shows.
-    fn place(&mut self, session: &Session, before: Vitals, catalog: &Catalog) -> Result<()> {
-        let mut after = server::vitals(session)?;
+    /// `after` is read last of all, since MySQL lists a commit's id only just after it shows.
+    fn place(&mut self, session: &Session, [before, mut after]: [Vitals; 2], catalog: &Catalog) {
+        self.vitals = Some(after.clone());
         if before.probe.is_none() {
             after.probe = None;
         }
@@ -154,10 +259,10 @@ impl<'a> MySqlSnapshot<'a> {
             before,
             after,
             is_settled,
+            applied_to: self.applied_to,
             ..History::default()
         };
         self.server.place(session, catalog, history);
-        Ok(())
     }
 
     fn check_locked(&self, table: &Table) -> Result<()> {
@@ -171,6 +276,7 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
     type Session = Session;
     type Syntax = MySqlSyntax;
     type Watched = Watched<MySqlLookout>;
+    const HAS_LOG: bool = true;
 
     fn info(&self) -> &SnapshotInfo {
         &self.server.info
@@ -187,35 +293,35 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
     }
 
     fn catalog(&mut self, session: &Session, request: CatalogRequest) -> Result<Catalog> {
-        let connector = request.connector;
-        let entries = request.entries;
         self.spared.clone_from(request.spared);
-        let (listing, copies) = catalog::list(session, entries)?;
-        self.listing = listing;
-        self.copies = copies;
-        let rights = catalog::rights(session, connector, entries, &self.listing)?;
-        failpoint::pass("before-locks");
-        let before = self.open(session, &request, rights.tracker.as_ref())?;
-        request.answers.confirm(session)?;
-        if catalog::list(session, entries)?.0 != self.listing {
-            return Err(Kind::Conflict
-                .error("the list of tables changed as the read began; it is tried again"));
+        self.is_unaltered = false;
+        let question = Question::of(&self.server.info, &request);
+        let kept = self.database.catalog.take();
+        if let Some(kept) = kept.filter(|kept| kept.answers(question.as_ref()))
+            && let Some(catalog) = self.reuse(session, &request, kept)?
+        {
+            return Ok(catalog);
         }
-        let Self {
-            server, listing, ..
-        } = self;
-        let catalog = CatalogReader {
+        self.read_catalog(session, &request, question)
+    }
+
+    fn read_log(&mut self, session: &Session, tables: &[Followed]) -> Result<Vec<Logged>> {
+        let view = View {
             session,
-            server,
-            connector,
-            entries,
-            listing,
-            rights,
-        }
-        .read()?;
-        self.place(session, before, &catalog)?;
-        self.check_described(&catalog)?;
-        Ok(catalog)
+            server: &self.server,
+            vitals: self.vitals.as_ref().ok_or_else(|| session.unexpected())?,
+        };
+        let binlog = &mut self.database.binlog;
+        binlog.read(&view, self.opening.as_ref(), tables)
+    }
+
+    fn log_access(&mut self, session: &Session) -> Result<Option<LogAccess>> {
+        let view = View {
+            session,
+            server: &self.server,
+            vitals: &server::vitals(session)?,
+        };
+        self.database.binlog.try_out(&view).map(Some)
     }
 
     fn may_hide(&self, session: &Session, table: &TableName, column: Option<&str>) -> Result<bool> {
@@ -289,7 +395,7 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
         table: &Table,
         expected: RangeInclusive<u64>,
     ) -> Result<bool> {
-        if !table.source.plain {
+        if !table.source.plain || (self.is_unaltered && table.entry.needs.log) {
             return Ok(false);
         }
         self.check_locked(table)?;
@@ -335,6 +441,8 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
 
     fn validate(self, session: &Session) -> Result<()> {
         drop(self.watched);
-        Ok(session.end("COMMIT")?)
+        session.end("COMMIT")?;
+        self.database.catalog = self.kept;
+        Ok(())
     }
 }

@@ -64,6 +64,10 @@ pub(crate) trait SqlType: Clone {
 
     /// A text that names the value exactly.
     fn text<'a>(&self, value: &'a Self::Value) -> Result<Cow<'a, str>, Unfit>;
+    /// The inverse of [`Self::text`], for the keys that a server's log names.
+    fn value(&self, _text: &str) -> Option<Self::Value> {
+        None
+    }
     /// A value's text as SQL. `None` if it is no value of the type.
     fn sql(&self, text: &str) -> Option<String>;
     /// Whether `true` and `false` are stored as 1 and 0.

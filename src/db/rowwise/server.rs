@@ -16,7 +16,8 @@ use crate::config::TableName;
 use crate::error::{Kind, Result};
 use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Table, TableEntry};
-use crate::source::advice::{Facts, TrackerChange};
+use crate::source::advice::{Facts, LogAccess, TrackerChange};
+use crate::source::log::{Bell, Followed, Logged};
 use crate::source::{Acknowledgement, ColumnOf, Extent, Rows, SnapshotInfo, Stamp};
 
 pub(super) type Address<S> = <<S as Server>::Session as Connection>::Address;
@@ -33,6 +34,8 @@ pub(crate) trait Server: Sized + 'static {
     fn facts(address: &Address<Self>) -> Facts;
     /// Reads the server's clock, and begins no transaction.
     fn describe(&mut self, session: &Self::Session) -> Result<Self::Snapshot<'_>>;
+    fn allow_log(&mut self, _bell: &Bell) {}
+    fn release_log(&mut self) {}
     /// Skips whatever is locked, and leaves no transaction open. Returns how many rows it met.
     fn acknowledge(session: &Self::Session, pending: &Pending<Type<Self>>) -> Result<u64>;
     fn tracker_script(
@@ -51,11 +54,19 @@ pub(crate) trait ServerSnapshot {
     type Syntax: Syntax<Type = <Self::Session as Connection>::Type>;
     /// While it lives, a read gives way to the application.
     type Watched;
+    /// Without it, the method `log` is refused.
+    const HAS_LOG: bool = false;
 
     fn info(&self) -> &SnapshotInfo;
     fn syntax(&self) -> Self::Syntax;
     fn clock(session: &Self::Session) -> Result<Stamp>;
     fn catalog(&mut self, session: &Self::Session, request: CatalogRequest) -> Result<Catalog>;
+    fn read_log(&mut self, _session: &Self::Session, _tables: &[Followed]) -> Result<Vec<Logged>> {
+        Ok(Vec::new())
+    }
+    fn log_access(&mut self, _session: &Self::Session) -> Result<Option<LogAccess>> {
+        Ok(None)
+    }
     fn may_hide(
         &self,
         session: &Self::Session,

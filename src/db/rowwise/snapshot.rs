@@ -17,15 +17,16 @@ use crate::config::TableName;
 use crate::db::catalogs::members;
 use crate::db::kept::Kept;
 use crate::db::text::{hashes, texts_of};
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::column::StampKind;
 use crate::plan::needs::MethodColumn;
 use crate::plan::{Table, TableEntry};
-use crate::source::advice::DryRun;
+use crate::source::advice::{DryRun, LogAccess};
+use crate::source::log::{Followed, Logged};
 use crate::source::{
     Acknowledgement, ColumnOf, ConfigRow, Count, EachBytes, EachRow, Extent, KeyRanges, Question,
-    Read, Rows, Snapshot, SnapshotInfo, Stamp,
+    Read, Rows, Snapshot, SnapshotInfo, Stamp, Values,
 };
 
 /// For a server that does not tell plain users a table's size.
@@ -78,6 +79,19 @@ impl<'a, S: ServerSnapshot> SqlSnapshot<'a, S> {
         Ok(self.session.stream(query, visit)?)
     }
 
+    /// Each of the listed keys, whether or not it has a row.
+    fn list_keys(&self, table: &Table, keys: &Values, visit: EachRow) -> Result<()> {
+        let read = Read::Keys(&Rows::All);
+        let mut decoder = RowDecoder::<Type<S>>::new(table, read, self.max_event_bytes);
+        let types = Vec::from_iter(table.key_columns().map(|it| Type::<S>::of(&it.data_type)));
+        for texts in &keys.sets {
+            let values = types.iter().zip(texts).map(|(it, text)| it.value(text));
+            let values: Option<Vec<_>> = values.collect();
+            visit(decoder.decode(&values.ok_or_else(|| self.session.unexpected())?))?;
+        }
+        Ok(())
+    }
+
     fn count_rows(&self, table: &Table, rows: &Rows) -> Result<Count> {
         let _watched = self.server.begin_read(&self.session, table)?;
         let query = self.statements(table).count(rows)?;
@@ -124,6 +138,14 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
     }
 
     fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog> {
+        if let Some(entry) = entries.iter().find(|it| it.needs.log && !S::HAS_LOG) {
+            return Err(entry.in_entry(Kind::Config.error(format!(
+                "{}: method log is for PostgreSQL, MySQL and MariaDB; on {} use tracker, \
+                 timestamp or snapshot",
+                entry.settings.name,
+                self.info().product
+            ))));
+        }
         self.reset()?;
         let request = CatalogRequest {
             connector,
@@ -177,6 +199,9 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
     }
 
     fn read(&mut self, table: &Table, read: Read, visit: EachRow) -> Result<()> {
+        if let Read::KeysAtRisk(Rows::Holding(keys)) = read {
+            return self.list_keys(table, keys, visit);
+        }
         let _watched = self.server.begin_read(&self.session, table)?;
         let decoder = RowDecoder::<Type<S>>::new(table, read, self.max_event_bytes);
         let columns = decoder.columns.clone();
@@ -195,6 +220,10 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
             fetch_part(read)
         };
         pipeline::read(decoder, fetch, visit)
+    }
+
+    fn read_log(&mut self, tables: &[Followed]) -> Result<Vec<Logged>> {
+        self.server.read_log(&self.session, tables)
     }
 
     fn oldest_unseen(&mut self, table: &Table, rows: &Rows) -> Result<Option<Stamp>> {
@@ -298,6 +327,10 @@ impl<S: ServerSnapshot> DryRun for SqlSnapshot<'_, S> {
         let extents = self.server.extents(&self.session, |_| true)?;
         let rows = |(id, extent): (_, Extent)| Some((id, extent.rows?));
         Ok(extents.into_iter().filter_map(rows).collect())
+    }
+
+    fn log_access(&mut self) -> Result<Option<LogAccess>> {
+        self.server.log_access(&self.session)
     }
 }
 

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::failpoint;
 use crate::plan::Table;
 use crate::source::advice::{Database, DryRun, Facts, TrackerChange};
+use crate::source::log::Bell;
 use crate::source::{Acknowledgement, Snapshot, Source};
 
 pub(in crate::db) struct SqlSource<S: Server> {
@@ -71,6 +72,14 @@ impl<S: Server> Source for SqlSource<S> {
     ) -> Result<u64> {
         let pending = Pending::new(table, how, ack_tokens, self.limits.max_event_bytes);
         self.with_session(|session| S::acknowledge(session, &pending))
+    }
+
+    fn allow_log(&mut self, bell: &Bell) {
+        self.server.allow_log(bell);
+    }
+
+    fn release_log(&mut self) {
+        self.server.release_log();
     }
 }
 

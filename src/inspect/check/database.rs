@@ -1,6 +1,8 @@
 //! Asks the database for its catalog, and has it plan each statement that a cycle would run.
 
-use super::{Report, ServerStatus, tables};
+use std::collections::BTreeSet;
+
+use super::{Report, ServerStatus, cost, tables};
 use crate::capture;
 use crate::config::{Config, ident};
 use crate::cycle::planning::holds::Holds;
@@ -8,7 +10,8 @@ use crate::cycle::planning::{description, entries};
 use crate::error::{Kind, Result};
 use crate::plan::needs::ColumnRole;
 use crate::plan::{Plan, Table, TableEntry};
-use crate::source::advice::{Database, DryRun};
+use crate::source::advice::{Database, DryRun, LogAccess};
+use crate::source::log::{Followed, Logged};
 
 pub(super) fn check(
     database: Result<Box<dyn Database>>,
@@ -60,6 +63,7 @@ impl DatabaseCheck<'_> {
         self.report.warnings.extend(self.dry_run.omissions());
         let plan = Plan::new(config, &entries, &catalog);
         tables::check(&plan, catalog.dialect, self.report);
+        self.estimate_costs(&plan)?;
         let is_empty = plan.all_tables().next().is_none();
         if is_empty && self.report.problems.is_empty() && config.source.config_table.is_none() {
             let cause =
@@ -80,6 +84,47 @@ impl DatabaseCheck<'_> {
             self.check_index(table)?;
         }
         Ok(plan)
+    }
+
+    fn estimate_costs(&mut self, plan: &Plan) -> Result<()> {
+        let with_log = self.tables_with_log(plan)?;
+        let estimates = self.attempt(|dry_run| dry_run.estimates())?;
+        for table in plan.all_tables() {
+            let relation = table.source.relation.as_ref().zip(estimates.as_ref());
+            let rows = relation.and_then(|(relation, all)| all.get(&relation.id).copied());
+            let has_log = with_log.contains(&table.label);
+            let cost = cost::of(table, self.dry_run.info(), has_log, rows);
+            self.report.costs.insert(table.label.clone(), cost);
+        }
+        Ok(())
+    }
+
+    /// The labels of the tables that the log can serve. Any other that wants it gets a warning.
+    fn tables_with_log(&mut self, plan: &Plan) -> Result<BTreeSet<String>> {
+        let follow = |table| Followed {
+            table,
+            published: None,
+        };
+        let wanting = plan.tables.iter().filter(|table| table.entry.needs.log);
+        let tables = Vec::from_iter(wanting.map(follow));
+        if tables.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        if let Some(LogAccess::Denied(cause)) = self.dry_run.log_access()? {
+            let warning = format!("every table with method log is read by snapshot: {cause}");
+            self.report.warn(warning);
+            return Ok(BTreeSet::new());
+        }
+        let mut served = BTreeSet::new();
+        for (Followed { table, .. }, logged) in tables.iter().zip(self.dry_run.read_log(&tables)?) {
+            if let Logged::Unavailable(cause) = logged {
+                let warning = format!("{} is read by snapshot: {cause}", table.name);
+                self.report.warn(warning);
+            } else {
+                served.insert(table.label.clone());
+            }
+        }
+        Ok(served)
     }
 
     /// One wrong query or zone would fail the whole catalog's read, so each is tried alone first.

@@ -5,6 +5,7 @@
 //! after the connector has failed.
 
 mod bad_columns;
+mod cost;
 mod database;
 mod kafka;
 mod registry;
@@ -26,6 +27,7 @@ use crate::kafka::client::KafkaSettings;
 use crate::observe::lag::{Lag, LagReason};
 use crate::plan::Plan;
 use crate::source::advice::Database;
+pub(crate) use cost::{Cost, Reads};
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Report {
@@ -48,6 +50,9 @@ pub(crate) struct Report {
     /// The topics that another program has filled. Advice about them would do that program harm.
     #[serde(skip)]
     foreign_topics: BTreeSet<String>,
+    /// By the table's label, until the tables are listed.
+    #[serde(skip)]
+    costs: BTreeMap<String, Cost>,
 }
 
 #[derive(Debug, Serialize)]
@@ -66,6 +71,8 @@ pub(crate) struct PlannedTable {
     pub(crate) topic: String,
     /// The tables that this one refers to.
     pub(crate) after: Vec<String>,
+    /// What an ordinary cycle reads of it.
+    pub(crate) cost: Option<Cost>,
 }
 
 #[derive(Debug, Serialize)]
@@ -106,7 +113,7 @@ pub(crate) fn run(
     let mut report = Report::default();
     let kafka = KafkaSettings::new(config, timeout);
     let plan = database::check(open(), config, &mut report).unwrap_or_default();
-    report.tables = tables::in_publishing_order(&plan);
+    report.tables = tables::in_publishing_order(&plan, &report.costs);
     if let Some(peer) = peer {
         check_peer(peer, &plan, &mut report);
     }

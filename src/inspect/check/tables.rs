@@ -1,6 +1,8 @@
 //! What the plan alone says about the tables. Pure.
 
-use super::{PlannedTable, Report};
+use std::collections::BTreeMap;
+
+use super::{Cost, PlannedTable, Report};
 use crate::config::ident;
 use crate::plan::column::{Column, Conversion};
 use crate::plan::dialect::{Dialect, Remedy};
@@ -19,7 +21,10 @@ pub(super) fn check(plan: &Plan, dialect: &dyn Dialect, report: &mut Report) {
     }
 }
 
-pub(super) fn in_publishing_order(plan: &Plan) -> Vec<PlannedTable> {
+pub(super) fn in_publishing_order(
+    plan: &Plan,
+    costs: &BTreeMap<String, Cost>,
+) -> Vec<PlannedTable> {
     let mut planned = Vec::new();
     for index in plan.publishing_order() {
         let table = &plan.tables[index];
@@ -33,6 +38,7 @@ pub(super) fn in_publishing_order(plan: &Plan) -> Vec<PlannedTable> {
             key: table.key_columns().map(|it| it.name.clone()).collect(),
             topic: table.output.topic.clone(),
             after,
+            cost: costs.get(&table.label).cloned(),
         });
     }
     let routed = format!("{}<aggregatetype>", Outbox::TOPIC_PREFIX);
@@ -43,6 +49,7 @@ pub(super) fn in_publishing_order(plan: &Plan) -> Vec<PlannedTable> {
             key: vec!["aggregateid".to_owned()],
             topic: outbox.fixed_topic().unwrap_or(&routed).to_owned(),
             after: Vec::new(),
+            cost: costs.get(&outbox.table.label).cloned(),
         });
     }
     planned

@@ -31,6 +31,9 @@ fn it_prints_the_plan_in_publishing_order_and_changes_nothing() {
         .map(|table| &table["table"])
         .collect();
     assert_eq!(order[..2], ["public.customer", "public.orders"]);
+    assert_eq!(report["tables"][0]["cost"]["reads"], "scan");
+    let text = rig.command(&["check"]).stdout;
+    assert!(text.contains("the changed rows, by a scan of"), "{text}");
     rig.assert_left_no_trace();
 }
 

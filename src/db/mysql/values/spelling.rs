@@ -56,6 +56,43 @@ pub(crate) fn text<'a>(column: &MyType, value: &'a Value) -> Result<Cow<'a, str>
     }))
 }
 
+/// The inverse of [`text`], but not for a text that spells an original.
+pub(crate) fn value(column: &MyType, text: &str) -> Option<Value> {
+    let (clock, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let micros = || format!("{fraction:0<6}").parse().ok();
+    let mut fields = clock.trim_start_matches('-').split(['-', ' ', ':']);
+    let mut field = || fields.next().unwrap_or("0").parse::<u16>().ok();
+    Some(match column.family {
+        Family::Integer { .. } | Family::Year => match text.parse() {
+            Ok(number) => Value::Int(number),
+            Err(_) => Value::UInt(text.parse().ok()?),
+        },
+        Family::Float => Value::Float(text.parse().ok()?),
+        Family::Double => Value::Double(text.parse().ok()?),
+        Family::Bit => Value::UInt(u64::from_str_radix(text, 2).ok()?),
+        Family::Date | Family::DateTime | Family::Timestamp => {
+            let year = field()?;
+            let [month, day, hour, minute, second] = [(); 5].map(|()| field()?.try_into().ok());
+            Value::Date(year, month?, day?, hour?, minute?, second?, micros()?)
+        }
+        Family::Time => {
+            let hours = field()?;
+            let [minute, second] = [(); 2].map(|()| field()?.try_into().ok());
+            let (days, hour) = (u32::from(hours / 24), (hours % 24) as u8);
+            Value::Time(
+                text.starts_with('-'),
+                days,
+                hour,
+                minute?,
+                second?,
+                micros()?,
+            )
+        }
+        Family::Binary | Family::Geometry => hex::decode(text.strip_prefix("0x")?).ok()?.into(),
+        Family::Decimal | Family::Text | Family::Json | Family::Other => text.into(),
+    })
+}
+
 /// In one allocation, since a value that is hashed can be large.
 fn in_hex(bytes: &[u8]) -> String {
     let mut text = vec![b'0'; 2 + 2 * bytes.len()];
@@ -140,8 +177,24 @@ pub(crate) fn is_one_of(columns: &[(&str, &MyType)], keys: &[Vec<String>]) -> St
 
 pub(crate) fn equals_one_of(columns: &[(&str, &MyType)], sets: &[Vec<String>]) -> String {
     let names = list(columns.iter().map(|(name, _)| identifier(name)));
-    let sets = list(sets.iter().map(|set| format!("({})", set.join(", "))));
+    let row = |set: &Vec<String>| {
+        let pairs = columns.iter().zip(set);
+        let values = pairs.map(|((_, column), value)| in_own_collation(column, value));
+        format!("({})", list(values))
+    };
+    let sets = list(sets.iter().map(row));
     format!("({names}) IN ({sets})")
+}
+
+/// MariaDB compares the texts of rows in a list without converting them, and so finds too few.
+fn in_own_collation(column: &MyType, value: &str) -> String {
+    match column.character_set().zip(column.collation.as_deref()) {
+        Some((name, collation)) if name != "utf8mb4" && value.starts_with('\'') => {
+            let [name, collation] = [name, collation].map(identifier);
+            format!("CONVERT({value} USING {name}) COLLATE {collation}")
+        }
+        _ => value.to_owned(),
+    }
 }
 
 /// In a character set in which no two of the column's values are one.

@@ -266,6 +266,10 @@ impl SqlType for MyType {
         spelling::text(self, value)
     }
 
+    fn value(&self, text: &str) -> Option<Value> {
+        spelling::value(self, text)
+    }
+
     fn sql(&self, text: &str) -> Option<String> {
         spelling::sql(self, text)
     }
