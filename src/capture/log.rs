@@ -32,6 +32,10 @@ impl Method for LogMethod<'_> {
         Candidates::SWEEP
     }
 
+    fn show_mark(&self, marks: &Marks, snapshot: &SnapshotInfo) -> Option<String> {
+        snapshot.timeline.show(&marks.seen)
+    }
+
     fn schedule(&self) -> Option<Sweep> {
         Some(*self.sweep)
     }

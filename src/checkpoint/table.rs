@@ -159,6 +159,9 @@ pub(crate) struct Marks {
     /// Under `log`. It is not stored, as it means nothing to another process.
     #[serde(skip)]
     pub(crate) log: Option<LogMark>,
+    /// Under `log`: why the table was read by snapshot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) without_log: Option<String>,
 }
 
 /// Names a snapshot up to which a log has been read. Later snapshots have greater marks.

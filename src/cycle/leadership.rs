@@ -33,7 +33,9 @@ impl Leadership {
         read: impl FnOnce(&mut Cycle, AnySnapshot) -> Result<T>,
     ) -> Result<Option<(Cycle<'_>, T)>> {
         let started = Instant::now();
-        self.follow_requests(holds)?;
+        if self.context.woken.is_none() {
+            self.follow_requests(holds)?;
+        }
         let (plan, found) = loop {
             self.context.observer.enter(Phase::Read, None, None);
             let lags = match &self.leader {

@@ -181,6 +181,13 @@ impl<T: PartialEq + Clone> Pending<T> {
         }
     }
 
+    /// Wakes the cycle for every table, as when the log has been lost.
+    pub(super) fn ring_for_all(&self) {
+        for keys in self.lock().tables.values() {
+            self.bell.ring(keys.family, Instant::now());
+        }
+    }
+
     /// No cycle has taken keys for so long that the log must be let go, to bound our memory.
     pub(super) fn is_far_behind(&self) -> bool {
         self.lock().unseen > MOST_UNSEEN

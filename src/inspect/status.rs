@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::checkpoint::{Checkpoint, Request, Stamp};
-use crate::config::{Config, Format};
+use crate::checkpoint::{Checkpoint, Request, Stamp, TableState};
+use crate::config::{Config, Format, Side};
 use crate::error::{Result, show_duration};
 use crate::event::fixed;
 use crate::kafka::client::KafkaSettings;
@@ -90,8 +90,10 @@ pub(crate) fn run(
     recent.truncate(cycles);
 
     let mut tables = Vec::new();
+    let mut warnings = Vec::from_iter(checkpoint.foreign.warning(&names.state));
     for (topic, state) in checkpoint.topics {
         for (label, table) in state.tables.into_iter().filter(|(_, it)| !it.retired) {
+            warnings.extend(without_log(&label, &table));
             let marks = table.marks.as_ref();
             tables.push(TableStatus {
                 table: label,
@@ -114,7 +116,7 @@ pub(crate) fn run(
         lsn: head.lsn,
         open_cycle: head.open.map(|open| open.id),
         error,
-        warnings: Vec::from_iter(checkpoint.foreign.warning(&names.state)),
+        warnings,
         problems: Vec::new(),
         lagging: checkpoint.lagging.into_values().collect(),
         requests: checkpoint.requests.into_values().flatten().collect(),
@@ -125,6 +127,18 @@ pub(crate) fn run(
     let max_lag = max_lag.unwrap_or(DEFAULT_MAX_LAG + config.interval.unwrap_or_default());
     report.problems = problems(&report, head.resident, max_lag);
     Ok(report)
+}
+
+fn without_log(label: &str, table: &TableState) -> impl Iterator<Item = String> {
+    let sides = [(Side::Source, ""), (Side::Peer, " on the peer")];
+    sides.into_iter().filter_map(move |(side, place)| {
+        let cause = table
+            .marks_of(side)
+            .filter(|_| !table.has_left())?
+            .without_log
+            .as_ref()?;
+        Some(format!("{label} is read by snapshot{place}: {cause}"))
+    })
 }
 
 /// Under a scheduler no replica is there between cycles, so only the lag shows that it stopped.

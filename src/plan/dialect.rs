@@ -29,6 +29,10 @@ pub(crate) trait Dialect: std::fmt::Debug + Sync {
     fn log_can_be_bypassed(&self, _table: &Table, _catalog: &Catalog) -> bool {
         true
     }
+    /// What keeps the log from serving these tables, where the catalog shows that.
+    fn log_warnings(&self, _tables: &[&Table], _catalog: &Catalog) -> Vec<String> {
+        Vec::new()
+    }
     /// How the table's published values may differ from what the application reads.
     fn caveat(&self, _table: &Table, _catalog: &Catalog) -> Option<String> {
         None

@@ -182,6 +182,11 @@ impl Plan {
         plan.check_topics();
         plan.warnings
             .extend(warnings::of_tables(&plan.tables, catalog));
+        let logged = Vec::from_iter(plan.tables.iter().filter(|it| it.entry.needs.log));
+        if !logged.is_empty() {
+            plan.warnings
+                .extend(catalog.dialect.log_warnings(&logged, catalog));
+        }
         if config.side == Side::Source {
             let lone = plan.tables.iter().filter_map(warnings::of_lone_columns);
             plan.warnings.extend(lone);

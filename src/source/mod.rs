@@ -20,7 +20,7 @@ use crate::checkpoint::load::KeyBound;
 use crate::config::TableName;
 use crate::error::{Kind, Result};
 use crate::plan::catalog::Catalog;
-use crate::plan::{Column, Table, TableEntry};
+use crate::plan::{Column, Plan, Table, TableEntry};
 pub(crate) use extras::Extras;
 use log::{Bell, Followed, Logged};
 pub(crate) use rows::{Acknowledgement, BadRow, Count, Extent, Question, Read, Row, Rows, Values};
@@ -59,6 +59,11 @@ pub(crate) trait Snapshot {
     fn spare(&mut self, _tables: BTreeSet<String>) {}
     /// A back end that must know its tables first fixes the snapshot's instant only here.
     fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog>;
+    /// A text that differs after any change to the catalog that could make a read by the plan wrong.
+    /// It spares cycles that a log wakes the catalog. `None` unless it costs far less than that.
+    fn catalog_version(&mut self, _plan: &Plan) -> Result<Option<String>> {
+        Ok(None)
+    }
     /// Whether a table or a column that the catalog lacks may only be hidden from our role.
     fn may_hide(&mut self, _table: &TableName, _column: Option<&str>) -> Result<bool> {
         Ok(false)

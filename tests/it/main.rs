@@ -48,6 +48,7 @@ mod keys;
 mod large_rows;
 mod layers;
 mod leaks;
+mod log;
 mod migrations;
 mod monitoring;
 mod mysql;

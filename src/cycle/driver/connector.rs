@@ -43,6 +43,7 @@ impl Connector {
     pub(crate) fn cycle(&mut self) -> Result<Outcome> {
         let leadership = &mut self.leadership;
         let source = &mut self.source;
+        source.planner.is_woken = leadership.context.woken.is_some();
         self.holds.release_if_due();
         let started = Instant::now();
         let mut wasted = Duration::ZERO;

@@ -225,7 +225,16 @@ impl Driver {
         let outcome = self.cycle()?;
         self.alarm.let_rest(outcome.rests);
         let audit = outcome.audit;
-        if audit.events > 0 {
+        let context = self.connector.context();
+        // A log may wake many cycles a second.
+        if audit.events > 0 && context.woken.is_some() {
+            tracing::debug!(
+                cycle = audit.cycle,
+                events = audit.events,
+                duration_ms = audit.duration_ms,
+                "published"
+            );
+        } else if audit.events > 0 {
             tracing::info!(
                 cycle = audit.cycle,
                 events = audit.events,
@@ -236,7 +245,6 @@ impl Driver {
         if outcome.backlog {
             return Ok(Some(Duration::ZERO));
         }
-        let context = self.connector.context();
         let rest = DEFAULT_INTERVAL.max(outcome.read_time * REST_FACTOR);
         let pause = context.config.interval.unwrap_or(rest);
         Ok(context.woken.is_none().then_some(pause))

@@ -25,6 +25,8 @@ pub(crate) struct Planner {
     last: Option<Planned>,
     /// `source.ready` was not true in the last snapshot.
     pub(crate) is_turned_away: bool,
+    /// A log has woken this cycle, so new tables can wait for the next.
+    pub(crate) is_woken: bool,
 }
 
 /// A snapshot, and the plan of the tables as that snapshot has them.
@@ -37,6 +39,7 @@ struct Planned {
     plan: Arc<Plan>,
     position: SnapshotPosition,
     incarnation: String,
+    catalog_version: Option<String>,
 }
 
 impl Planned {
@@ -49,6 +52,13 @@ impl Planned {
     fn is_current(&self, snapshot: &SnapshotInfo) -> bool {
         snapshot.timeline.since(&self.position) == Since::Nothing
             && snapshot.incarnation == self.incarnation
+    }
+
+    /// Whether the plan's own tables are as they were.
+    fn still_fits(&self, snapshot: &mut dyn Snapshot) -> Result<bool> {
+        Ok(self.catalog_version.is_some()
+            && snapshot.info().incarnation == self.incarnation
+            && snapshot.catalog_version(&self.plan)? == self.catalog_version)
     }
 }
 
@@ -115,8 +125,8 @@ impl Planner {
         let reusable = self.last.as_ref().filter(|last| last.has_same_lags(&lags));
         let reusable = reusable.filter(|last| Arc::ptr_eq(&last.agreement, &Agreement::of(config)));
         if let Some(last) = reusable
-            && last.is_current(snapshot.info())
             && config.source.config_table.is_none()
+            && (last.is_current(snapshot.info()) || (self.is_woken && last.still_fits(snapshot)?))
         {
             return Ok(last.plan.clone());
         }
@@ -143,6 +153,7 @@ impl Planner {
             description,
             lags,
             agreement: Agreement::of(config),
+            catalog_version: snapshot.catalog_version(&plan)?,
             plan: plan.clone(),
             position: snapshot.info().timeline.position(),
             incarnation: snapshot.info().incarnation.clone(),

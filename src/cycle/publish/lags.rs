@@ -29,6 +29,7 @@ pub(super) fn record(
         lagging = stuck(sync);
     }
     if cycle.origin.side() == Side::Source {
+        lagging.extend(still_waiting(checkpoint, plan, cycle));
         lagging.extend(plan.lagging.clone());
         lagging.extend(partly_waiting(plan, cycle));
         lagging.extend(cycle.unfinished.clone());
@@ -56,6 +57,17 @@ pub(super) fn record(
     let has_changed = lagging != *earlier;
     checkpoint.lagging = lagging;
     has_changed
+}
+
+/// The tables that were waiting, and that this cycle has put off.
+fn still_waiting(checkpoint: &Checkpoint, plan: &Plan, cycle: &CycleRead) -> Lags {
+    let tables = plan.tables.iter().zip(&cycle.tables);
+    let unread = tables.filter(|(_, read)| read.is_none() && cycle.is_woken);
+    let lags = unread.filter_map(|(table, _)| checkpoint.lagging.get_key_value(&table.label));
+    let waiting = lags.filter(|(_, lag)| lag.reason == LagReason::Waiting);
+    waiting
+        .map(|(label, lag)| (label.clone(), lag.clone()))
+        .collect()
 }
 
 /// A table that was not read keeps what was known of it, if its changes still go out from this side.

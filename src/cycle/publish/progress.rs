@@ -124,6 +124,7 @@ fn are_outdated(last: &Marks, table: &Table, read: &TableRead, cycle: &CycleRead
     is_other_table
         || last.scans != read.marks.scans
         || last.owes_sweep != read.marks.owes_sweep
+        || last.without_log != read.marks.without_log
         || table.related.every.is_some()
 }
 

@@ -75,6 +75,8 @@ pub(crate) struct CycleRead {
     pub(crate) took: Duration,
     /// The cycle continues one that was interrupted.
     pub(crate) is_continued: bool,
+    /// A log has woken the cycle, which reads only some tables.
+    pub(crate) is_woken: bool,
     pub(crate) delta: Delta,
     pub(crate) matching: Matching,
     /// The first loads that went to a sink, and how much it has sent. They precede `delta`.

@@ -138,7 +138,7 @@ impl<'a> Reading<'a> {
         }
         let mut outboxes = Vec::new();
         for outbox in &plan.outboxes {
-            if self.woken.is_some() && baseline.checkpoint.head.open.is_none() {
+            if self.woken.is_some() && !woken::reads_outbox(baseline.checkpoint, &outbox.table) {
                 outboxes.push(None);
                 continue;
             }
@@ -193,6 +193,7 @@ impl<'a> Reading<'a> {
             server: head.server.clone(),
             took: self.started.elapsed(),
             is_continued: head.open.is_some(),
+            is_woken: self.woken.is_some(),
             delta: self.delta,
             matching,
             streamed: self.streamed,
@@ -237,6 +238,9 @@ impl<'a> Reading<'a> {
         let tables = plan.tables.iter().enumerate().filter(is_followed);
         let (indexes, followed): (Vec<_>, Vec<_>) = tables.map(follow).unzip();
         let logged = self.snapshot.read_log(&followed)?;
+        if logged.iter().any(|it| it.mark().is_some()) {
+            failpoint::pass("after-log");
+        }
         Ok(indexes.into_iter().zip(logged).collect())
     }
 

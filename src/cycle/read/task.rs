@@ -295,6 +295,7 @@ impl<'a> Task<'a> {
             seen: snapshot.timeline.position(),
             high_water: high_water.map(|mark| mark.min(self.oldest_unseen.unwrap_or(mark))),
             log: self.read.logged.as_ref().and_then(Logged::mark),
+            without_log: self.read.logged.as_ref().and_then(Logged::obstacle),
             ..self.marks.cloned().unwrap_or_default()
         };
         let Some(sweep) = sweep else {

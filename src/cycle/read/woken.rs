@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use super::outcome::CycleRead;
 use super::task::{ReadPlan, Task};
-use crate::plan::Plan;
+use crate::checkpoint::Checkpoint;
+use crate::observe::lag::LagReason;
+use crate::plan::{Plan, Table};
 use crate::source::log::Logged;
 
 /// Other methods get a tenth of the time.
@@ -21,17 +23,45 @@ const LONGEST_REST_AFTER_GAP: Duration = Duration::from_secs(1);
 /// nothing but their keys.
 pub(super) fn families(tasks: &[Task], rung: &BTreeSet<usize>) -> BTreeSet<usize> {
     let family = |task: &Task| task.table.related.family;
-    let is_dear = |task: &&Task| task.plan != ReadPlan::Nominated || task.nomination.keys.is_none();
-    let dear = BTreeSet::from_iter(tasks.iter().filter(is_dear).map(family));
+    let is_dear = |task: &&Task| {
+        let lags = task
+            .diff
+            .baseline
+            .checkpoint
+            .lagging
+            .contains_key(&task.table.label);
+        lags || task.plan != ReadPlan::Nominated || task.nomination.keys.is_none()
+    };
+    let goes_out = |task: &&Task| {
+        let side = task.diff.baseline.config.side;
+        task.table.settings().sync.direction.reads(side)
+    };
+    let dear = BTreeSet::from_iter(tasks.iter().filter(goes_out).filter(is_dear).map(family));
     let is_read = |task: &&Task| {
         let checkpoint = task.diff.baseline.checkpoint;
         rung.contains(&family(task))
             || !dear.contains(&family(task))
             || task.is_urgent()
-            || task.marks.is_none()
-            || checkpoint.lagging.contains_key(&task.table.label)
+            || cannot_wait(checkpoint, task.table)
     };
     tasks.iter().filter(is_read).map(family).collect()
+}
+
+pub(super) fn reads_outbox(checkpoint: &Checkpoint, table: &Table) -> bool {
+    checkpoint.head.open.is_some() || cannot_wait(checkpoint, table)
+}
+
+/// After the cycle, a table of its plan counts as recovered, and a request about it as met.
+fn cannot_wait(checkpoint: &Checkpoint, table: &Table) -> bool {
+    let lag = checkpoint.lagging.get(&table.label).map(|lag| lag.reason);
+    let mut requests = checkpoint.requests.values().flatten();
+    matches!(
+        lag,
+        Some(LagReason::Held | LagReason::Paused | LagReason::Loading)
+    ) || requests.any(|it| {
+        it.table()
+            .is_none_or(|name| name.to_string() == table.label)
+    })
 }
 
 /// How long each family that was read must rest before the log wakes it again.
@@ -45,7 +75,8 @@ pub(crate) fn rests(plan: &Plan, read: &CycleRead) -> BTreeMap<usize, Duration> 
     for (table, found) in tables {
         let family = table.related.family;
         let rest: &mut Duration = rests.entry(family).or_default();
-        let needed = match found.logged {
+        // Keys that were left out are read again in every cycle.
+        let needed = match found.logged.as_ref().filter(|_| found.left_out.is_none()) {
             Some(Logged::Keys(..)) if found.sweep.is_none() => Duration::ZERO,
             Some(Logged::Keys(..) | Logged::Gap(_)) => found.took.min(LONGEST_REST_AFTER_GAP),
             _ => {

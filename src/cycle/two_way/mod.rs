@@ -144,7 +144,8 @@ impl Peer {
         let Some((mut cycle, ())) = begun else {
             return Ok(None);
         };
-        // Those deletes must not wait for a sweep.
+        // Those deletes must not wait for a sweep, or for a whole cycle.
+        cycle.context.woken = None;
         let references = delivery::two_way_references(&cycle.plan);
         let headers = references.map(|it| it.header.table).collect();
         let checkpoint = &mut cycle.leader.checkpoint;
@@ -352,6 +353,7 @@ impl Peer {
     /// Refuses a peer whose tables are unlike the source's.
     fn begin(&mut self, cycle: &Cycle) -> Result<PlannedSnapshot<'_>> {
         let peer = &mut self.source;
+        peer.planner.is_woken = cycle.context.woken.is_some();
         let mut snapshot = peer
             .database
             .begin()

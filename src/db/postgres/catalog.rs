@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use postgres_protocol::escape::escape_identifier;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio_postgres::types::{Oid, Type};
 
 use super::catalog_cache::CatalogCache;
@@ -12,6 +12,7 @@ use super::catalog_types::{CatalogTypes, TypeId};
 use super::dialect::PostgresDialect;
 use super::extensions::Extensions;
 use super::locks::{LockTable, Locks};
+use super::log::survey::Survey;
 use super::names::{Quoted, like};
 use super::session::Session;
 use super::zone::for_postgres;
@@ -48,6 +49,14 @@ pub(super) struct Described {
     lock_table: LockTable,
 }
 
+/// What the dialect needs of a catalog.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Native {
+    #[serde(flatten)]
+    locks: Locks,
+    pub(super) log: Option<Survey>,
+}
+
 pub(super) fn config_rows(session: &Session, table: &TableName) -> Result<Vec<ConfigRow>> {
     let row = "json_build_object('name', coalesce(name::text, ''), 'settings', settings::jsonb)";
     let rows = format!("coalesce(json_agg({row} ORDER BY name), '[]')::text");
@@ -61,7 +70,8 @@ pub(super) fn read(
     connector: &str,
     entries: &[TableEntry],
     zone: &str,
-) -> Result<Catalog> {
+    publication: &str,
+) -> Result<(Catalog, Option<Survey>)> {
     let queries = describe_queries(session, entries)?;
     check_zones(session, entries)?;
     let patterns = entries.iter().map(|entry| like(&entry.settings.name));
@@ -106,7 +116,14 @@ pub(super) fn read(
         .into_iter()
         .filter_map(|id| Some((id.clone(), data_type(id)?)));
     let indirect = indirect_locks(session, entries, &relations, !queries.is_empty())?;
-    Ok(Catalog {
+    let native = Native {
+        locks: Locks {
+            table: described.lock_table,
+            indirect,
+        },
+        log: survey(session, publication, entries, &relations)?,
+    };
+    let catalog = Catalog {
         dialect: &PostgresDialect,
         role: described.role,
         zone: zone.to_owned(),
@@ -115,11 +132,30 @@ pub(super) fn read(
         queries,
         foreign_keys: described.foreign_keys,
         tracker_usable: described.tracker_usable == Some(true),
-        native: Opaque::of(&Locks {
-            table: described.lock_table,
-            indirect,
-        }),
-    })
+        native: Opaque::of(&native),
+    };
+    Ok((catalog, native.log))
+}
+
+/// `None` unless an entry has the method `log`.
+fn survey(
+    session: &Session,
+    publication: &str,
+    entries: &[TableEntry],
+    relations: &[Relation],
+) -> Result<Option<Survey>> {
+    let entries = Vec::from_iter(entries.iter().filter(|entry| entry.needs.log));
+    if entries.is_empty() {
+        return Ok(None);
+    }
+    let is_named = |it: &&Relation| {
+        entries
+            .iter()
+            .any(|entry| entry.settings.name.matches(&it.name()))
+    };
+    let members = relations.iter().filter(is_named).flat_map(|it| &it.members);
+    let ids = Vec::from_iter(members.map(|member| member.id));
+    Survey::read(session, publication, &ids).map(Some)
 }
 
 fn describe_queries(

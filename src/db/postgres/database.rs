@@ -10,6 +10,7 @@ use tokio_postgres::types::Type;
 use super::catalog_cache::CatalogCache;
 use super::connect::Address;
 use super::helpers::Helpers;
+use super::log::Log;
 use super::lookout::PostgresLookout;
 use super::probes::Refused;
 use super::session::{Session, limit_silence};
@@ -24,6 +25,7 @@ use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
 use crate::source::advice::{Database, DryRun, Facts, TrackerChange};
+use crate::source::log::Bell;
 use crate::source::{Acknowledgement, Snapshot, Source};
 
 /// An acknowledgement that a crash undoes is made again, so it need not wait for the disk.
@@ -43,6 +45,7 @@ pub(super) struct Postgres {
     pub(super) watched: Vec<RelationId>,
     pub(super) helpers: Helpers,
     pub(super) catalog_cache: CatalogCache,
+    pub(super) log: Log,
 }
 
 impl Postgres {
@@ -54,6 +57,7 @@ impl Postgres {
             watch,
             watched: Vec::new(),
             catalog_cache: CatalogCache::new(limits.describes_sequences),
+            log: Log::new(&address, limits.publication, timeout),
             address,
             max_event_bytes: limits.max_event_bytes,
             timeout,
@@ -103,6 +107,14 @@ impl Source for Postgres {
         let parameters = Vec::from_iter(columns.iter().map(|it| (it as _, Type::TEXT_ARRAY)));
         let met = session.wait(session.client.execute_typed(&statement, &parameters))?;
         self.commit(session).map(|()| met)
+    }
+
+    fn allow_log(&mut self, bell: &Bell) {
+        self.log.allow(bell);
+    }
+
+    fn release_log(&mut self) {
+        self.log.release();
     }
 }
 

@@ -1,5 +1,6 @@
 //! What planning asks of PostgreSQL. Pure.
 
+use super::catalog::Native;
 use super::values::keys;
 use super::values::types::{Mapping, PgType};
 use super::{PRODUCT, locks, tracker, views};
@@ -40,6 +41,16 @@ impl Dialect for PostgresDialect {
 
     fn tracker(&self, connector: &str, table: &Table, catalog: &Catalog) -> Tracker {
         tracker::state(connector, table, catalog)
+    }
+
+    /// Cascades are logged, and whatever writes no row changes the fingerprint.
+    fn log_can_be_bypassed(&self, _: &Table, _: &Catalog) -> bool {
+        false
+    }
+
+    fn log_warnings(&self, tables: &[&Table], catalog: &Catalog) -> Vec<String> {
+        let survey = catalog.native.read().and_then(|native: Native| native.log);
+        survey.map(|it| it.warnings(tables)).unwrap_or_default()
     }
 
     fn check(&self, table: &Table, catalog: &Catalog) -> Result<()> {

@@ -13,8 +13,7 @@ use crate::source::Values;
 pub(super) fn holds_one_of(table: &Table, values: &Values) -> String {
     let columns = Vec::from_iter(values.fields.iter().map(|&it| &table.row.columns[it]));
     let types = Vec::from_iter(columns.iter().map(|it| PgType::of(&it.data_type)));
-    let fits = |set: &&Vec<String>| types.iter().zip(*set).all(|(it, text)| may_hold(it, text));
-    let sets = Vec::from_iter(values.sets.iter().filter(fits));
+    let sets = fitting(&types, values);
     let array = |place: usize| array_literal(sets.iter().map(|set| set[place].as_str()));
 
     // Without an index, `ANY` may compare each row with each value.
@@ -39,6 +38,27 @@ pub(super) fn holds_one_of(table: &Table, values: &Values) -> String {
         list(places().map(name)),
         joined(matches, " AND ")
     )
+}
+
+/// A query that gives the values themselves, under their columns' names.
+pub(super) fn as_rows(table: &Table, values: &Values) -> String {
+    let columns = Vec::from_iter(values.fields.iter().map(|&it| &table.row.columns[it]));
+    let types = Vec::from_iter(columns.iter().map(|it| PgType::of(&it.data_type)));
+    let sets = fitting(&types, values);
+    let column = |place: usize| {
+        let texts = array_literal(sets.iter().map(|set| set[place].as_str()));
+        let value = from_text(
+            &format!("unnest({texts}::text[])"),
+            &types[place].declared(),
+        );
+        format!("{value} AS {}", identifier(&columns[place].name))
+    };
+    format!("SELECT {}", list((0..columns.len()).map(column)))
+}
+
+fn fitting<'a>(types: &[PgType], values: &'a Values) -> Vec<&'a Vec<String>> {
+    let fits = |set: &&Vec<String>| types.iter().zip(*set).all(|(it, text)| may_hold(it, text));
+    values.sets.iter().filter(fits).collect()
 }
 
 fn is_indexed(table: &Table, column: &Column) -> bool {

@@ -3,6 +3,7 @@
 mod catalog;
 mod catalog_cache;
 mod catalog_types;
+mod catalog_version;
 mod connect;
 mod count;
 mod database;
@@ -14,6 +15,7 @@ mod guard;
 mod helpers;
 mod listed;
 mod locks;
+mod log;
 mod lookout;
 mod names;
 mod probes;

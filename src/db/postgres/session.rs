@@ -1,10 +1,11 @@
 //! A blocking connection whose every wait has a deadline, and that is safe behind PgBouncer.
 //!
 //! A statement that we stop waiting for is cancelled: the server would not notice a closed socket
-//! until it next writes. Statements are unnamed, or end with their transaction, and no session
-//! state is set.
+//! until it next writes. No session state is set, and statements are unnamed or end with their
+//! transaction, unless the connection is known to pass no pooler.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
@@ -15,7 +16,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Row, SimpleQueryMessage};
+use tokio_postgres::{Client, Row, SimpleQueryMessage, Statement};
 
 use super::connect::Address;
 use super::lookout::{PostgresLookout, Reader};
@@ -35,6 +36,9 @@ const IS_AT_WORK: &str = "
         SELECT FROM pg_stat_activity
         WHERE pid = $1 AND state IN ('active', 'disabled') AND wait_event_type IS DISTINCT \
         FROM 'Client')";
+
+/// Each new plan or slot leaves a statement behind.
+const MOST_PREPARED: usize = 16;
 
 /// `transaction_timeout`, which the driver has no name for.
 const TRANSACTION_TIMEOUT: &str = "25P04";
@@ -57,6 +61,9 @@ pub(crate) struct Session {
     pub(crate) is_writing: Cell<bool>,
     /// The relation that the application waited for, once a read has given way.
     pub(super) waited_for: Arc<OnceLock<RelationId>>,
+    /// No pooler stands in between, so a statement may stay prepared.
+    pub(super) is_direct: Cell<bool>,
+    prepared: RefCell<HashMap<String, Statement>>,
     pub(in crate::db) patience: Patience,
 }
 
@@ -75,6 +82,8 @@ impl Session {
             backend: Cell::new(None),
             is_writing: Cell::new(false),
             waited_for: Arc::default(),
+            is_direct: Cell::new(false),
+            prepared: RefCell::default(),
             patience,
         })
     }
@@ -169,12 +178,27 @@ impl Session {
 
     /// The inner error is the server's refusal of the query itself, and the outer one an outage.
     pub(crate) fn try_query(&self, sql: &str) -> Result<Result<Vec<Row>, tokio_postgres::Error>> {
+        self.unless_outage(self.client.query_typed(sql, &[]))
+    }
+
+    /// The same for a query that every cycle runs.
+    pub(super) fn try_query_again(
+        &self,
+        sql: &str,
+    ) -> Result<Result<Vec<Row>, tokio_postgres::Error>> {
+        self.unless_outage(self.query_again(sql))
+    }
+
+    fn unless_outage<T>(
+        &self,
+        work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<Result<T, tokio_postgres::Error>> {
         let is_outage = |cause: &tokio_postgres::Error| {
             cause.as_db_error().is_none_or(|refusal| {
                 matches!(classify(refusal).0, Kind::Database | Kind::Conflict)
             })
         };
-        match self.drive(self.client.query_typed(sql, &[]))? {
+        match self.drive(work)? {
             Err(cause) if is_outage(&cause) => Err(self.failure(&cause)),
             outcome => Ok(outcome),
         }
@@ -196,6 +220,31 @@ impl Session {
         parameters: &[Parameter],
     ) -> Result<T> {
         self.parse_json(&self.query(sql, parameters)?)
+    }
+
+    /// [`Self::json`] for a query that every cycle runs, and that costs more to plan than to run.
+    pub(super) fn json_again<T: DeserializeOwned>(&self, sql: &str) -> Result<T> {
+        self.parse_json(&self.wait(self.query_again(sql))?)
+    }
+
+    async fn query_again(&self, sql: &str) -> Result<Vec<Row>, tokio_postgres::Error> {
+        if !self.is_direct.get() {
+            return self.client.query_typed(sql, &[]).await;
+        }
+        let known = self.prepared.borrow().get(sql).cloned();
+        let statement = match known {
+            Some(statement) => statement,
+            None => {
+                let statement = self.client.prepare(sql).await?;
+                let mut prepared = self.prepared.borrow_mut();
+                if prepared.len() >= MOST_PREPARED {
+                    prepared.clear();
+                }
+                prepared.insert(sql.to_owned(), statement.clone());
+                statement
+            }
+        };
+        self.client.query(&statement, &[]).await
     }
 
     pub(crate) fn parse_json<T: DeserializeOwned>(&self, rows: &[Row]) -> Result<T> {

@@ -10,20 +10,22 @@ use tokio_postgres::types::Type;
 use super::database::Postgres;
 use super::guard::RowGuard;
 use super::helpers::Sharing;
+use super::log::survey::Survey;
 use super::lookout::PostgresLookout;
 use super::session::Session;
 use super::sql::{Statements, subquery};
 use super::transaction::{ReadTransaction, changed_relation, check_unchanged};
 use super::values::row::RowDecoder;
-use super::{catalog, equality, storage, views};
+use super::{catalog, catalog_version, equality, storage, views};
 use crate::config::TableName;
 use crate::db::catalogs::members;
 use crate::db::watch::Watched;
 use crate::error::{Error, Kind, Result};
 use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::needs::MethodColumn;
-use crate::plan::{Table, TableEntry};
-use crate::source::advice::DryRun;
+use crate::plan::{Plan, Table, TableEntry};
+use crate::source::advice::{DryRun, LogAccess};
+use crate::source::log::{Followed, Logged};
 use crate::source::{
     Acknowledgement, ColumnOf, ConfigRow, Count, EachBytes, EachRow, Extent, Extras, Question,
     Read, Rows, Snapshot, SnapshotInfo, Stamp,
@@ -53,6 +55,7 @@ pub(super) struct PostgresSnapshot<'a> {
 impl<'a> PostgresSnapshot<'a> {
     pub(super) fn begin(database: &'a mut Postgres) -> Result<Self> {
         let session = database.take_session()?;
+        session.is_direct.set(database.log.is_direct());
         let transaction = ReadTransaction::begin(&session, database)?;
         let watched = session.watch_with(&database.watch, session.backend.get());
         Ok(Self {
@@ -177,7 +180,31 @@ impl Snapshot for PostgresSnapshot<'_> {
     fn catalog(&mut self, connector: &str, entries: &[TableEntry]) -> Result<Catalog> {
         let cache = &mut self.database.catalog_cache;
         let zone = &self.transaction.zone;
-        catalog::read(&self.session, cache, connector, entries, zone)
+        let log = &mut self.database.log;
+        let read = catalog::read(
+            &self.session,
+            cache,
+            connector,
+            entries,
+            zone,
+            &log.publication,
+        );
+        let catalog;
+        (catalog, log.survey) = read?;
+        Ok(catalog)
+    }
+
+    fn catalog_version(&mut self, plan: &Plan) -> Result<Option<String>> {
+        match self.database.log.survey.as_ref() {
+            Some(survey) if self.database.log.is_allowed() => {
+                catalog_version::read(&self.session, plan, survey.has_schemas)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn read_log(&mut self, tables: &[Followed]) -> Result<Vec<Logged>> {
+        self.database.log.read(&self.session, tables)
     }
 
     fn count(&mut self, questions: &[Question]) -> Result<Vec<Count>> {
@@ -331,6 +358,12 @@ impl DryRun for PostgresSnapshot<'_> {
 
     fn estimates(&mut self) -> Result<BTreeMap<RelationId, u64>> {
         storage::estimates(&self.session)
+    }
+
+    fn log_access(&mut self) -> Result<Option<LogAccess>> {
+        let survey = Survey::read(&self.session, &self.database.log.publication, &[])?;
+        let obstacle = survey.server_obstacle();
+        Ok(Some(obstacle.map_or(LogAccess::Granted, LogAccess::Denied)))
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
-use super::listed::holds_one_of;
+use super::listed::{as_rows, holds_one_of};
 use super::names::Quoted;
 use super::timeline::Visibility;
 use super::values::types::{Fetch, Mapping, PgType};
@@ -54,6 +54,9 @@ impl Statements<'_> {
             Read::Keys(rows) => images(rows, ""),
             Read::KeysAtRisk(Rows::Tracked) => {
                 format!("SELECT {columns} FROM ({}) t", self.tracked_keys())
+            }
+            Read::KeysAtRisk(Rows::Holding(values)) if values.fields == self.table.key_fields() => {
+                format!("SELECT {columns} FROM ({}) t", as_rows(self.table, values))
             }
             Read::KeysAtRisk(rows) => {
                 let condition = self.condition(rows);

@@ -108,7 +108,7 @@ pub(super) fn check_unchanged(session: &Session) -> Result<()> {
 
 /// The inner error leaves the session usable.
 pub(super) fn changed_relation(session: &Session) -> Result<Result<()>> {
-    let changed: Vec<Option<String>> = session.json(include_str!("validate.sql"), &[])?;
+    let changed: Vec<Option<String>> = session.json_again(include_str!("validate.sql"))?;
     let Some(name) = changed.first() else {
         return Ok(Ok(()));
     };
@@ -122,7 +122,7 @@ pub(super) fn changed_relation(session: &Session) -> Result<Result<()>> {
 /// If the server refuses the whole, it is asked which parts, since a failover can change that.
 fn describe_server(session: &Session, refused: &mut Refused) -> Result<ServerRow> {
     const SERVER: &str = include_str!("server.sql");
-    if let Ok(rows) = session.try_query(&refused.fill(SERVER))? {
+    if let Ok(rows) = session.try_query_again(&refused.fill(SERVER))? {
         return session.parse_json(&rows);
     }
     *refused = Refused::find(session)?;

@@ -22,7 +22,7 @@ use crate::config::{Config, TableConfig, TablePattern};
 use crate::error::{Kind, Result};
 use crate::plan::catalog::{Catalog, RelationId};
 use crate::plan::{Plan, TableEntry};
-use crate::source::advice::Database;
+use crate::source::advice::{Database, LogAccess};
 pub(crate) use peer::PeerTables;
 use selection::EntryList;
 pub(crate) use suggest::Suggestion;
@@ -82,9 +82,16 @@ pub(crate) fn run(database: &mut dyn Database, options: &Options) -> Result<Repo
         tracing::warn!("{omission}");
     }
     let estimates = snapshot.estimates()?;
+    let log = snapshot.log_access()?;
     snapshot.validate()?;
 
-    let (tables, left_out) = choose(&config, &catalog, &estimates, options.peer_tables)?;
+    let (tables, left_out) = choose(
+        &config,
+        &catalog,
+        &estimates,
+        log.as_ref(),
+        options.peer_tables,
+    )?;
     if tables.is_empty() {
         let line = |it: &SkippedTable| format!("\n  {}: {}", it.table, it.reason);
         let reasons: String = left_out.iter().map(line).collect();
@@ -133,6 +140,7 @@ fn choose(
     config: &Config,
     catalog: &Catalog,
     estimates: &BTreeMap<RelationId, u64>,
+    log: Option<&LogAccess>,
     peer: Option<&PeerTables>,
 ) -> Result<(Vec<Suggestion>, Vec<SkippedTable>)> {
     let mut suggestions = BTreeMap::new();
@@ -154,8 +162,11 @@ fn choose(
             });
             continue;
         }
-        let mut suggestion =
-            Suggestion::new(catalog, relation, estimates.get(&relation.id).copied());
+        let rows = estimates.get(&relation.id).copied();
+        let mut suggestion = Suggestion::new(catalog, relation, rows);
+        if let Some(access) = log {
+            suggestion.consider_log(relation, rows, access);
+        }
         if let Some(peer) = peer {
             suggestion.fit_for_two_way(catalog, relation, |column| {
                 peer.has_column(relation, column)

@@ -1,7 +1,7 @@
 //! A key and a method for one table, with the reasons. Pure.
 //!
-//! Invariant: only `snapshot` and `timestamp` are chosen, since they need nothing but `SELECT` and
-//! never write. The other methods are mentioned where they would fit.
+//! Invariant: only methods are chosen that the role may use as it is, and that write to no table:
+//! `snapshot`, `timestamp` and `log`. The other methods are mentioned where they would fit.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -11,6 +11,7 @@ use crate::config::ident;
 use crate::plan::Outbox;
 use crate::plan::catalog::{Attribute, Catalog, Relation, RelationKind};
 use crate::plan::column::StampKind;
+use crate::source::advice::LogAccess;
 
 /// From about this many rows, a scan in every cycle is worth avoiding.
 const LARGE: u64 = 1_000_000;
@@ -18,6 +19,8 @@ const LARGE: u64 = 1_000_000;
 const SMALL: u64 = 100_000;
 /// What the name of a column that records a row's last change holds.
 const STAMP_WORDS: [&str; 3] = ["update", "modif", "change"];
+const SKIP_QUIET: &str = "With skip_quiet = true it is scanned only after writes to it, which may \
+                          then come some seconds late.";
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Suggestion {
@@ -100,10 +103,7 @@ impl Suggestion {
                 .explain("An update is then a delete and a create; name a `key` if it has one.");
         }
         if suggestion.method == "snapshot" && rows >= Some(LARGE) {
-            suggestion.explain(
-                "With skip_quiet = true it is scanned only after writes to it, which may \
-                     then come some seconds late.",
-            );
+            suggestion.explain(SKIP_QUIET);
         }
         // With no column readable, the planner names the GRANT.
         if !hidden.is_empty() && !readable.is_empty() {
@@ -119,6 +119,32 @@ impl Suggestion {
             suggestion.has_advice = true;
         }
         suggestion
+    }
+
+    /// The log serves a table that is not small better than any other method does.
+    pub(super) fn consider_log(
+        &mut self,
+        relation: &Relation,
+        rows: Option<u64>,
+        access: &LogAccess,
+    ) {
+        let has_primary_key = !self.key.is_empty() && relation.unique.first() == Some(&self.key);
+        let is_fit =
+            has_primary_key && relation.is_stored() && self.engine_without_snapshots.is_none();
+        match (access, rows.filter(|_| is_fit)) {
+            (LogAccess::Granted, Some(rows @ SMALL..)) => {
+                (self.method, self.modified) = ("log", None);
+                self.reasons.retain(|reason| reason != SKIP_QUIET);
+                self.reasons[0] = format!(
+                    "It has about {rows} rows, and the role may read the log, so only changed \
+                     rows are read. `strandline check` says if the database needs more for that."
+                );
+            }
+            (LogAccess::Denied(cause), Some(LARGE..)) => self.explain(&format!(
+                "With method = \"log\" only changed rows would be read, and at once, but {cause}."
+            )),
+            _ => {}
+        }
     }
 
     /// A stamp that is named is not compared, so the trigger that sets it needs no guard.
@@ -200,8 +226,10 @@ impl Suggestion {
                 names(&self.key)
             };
         }
-        if let Some(modified) = &self.modified {
+        if self.modified.is_some() || self.method == "log" {
             settings["method"] = json!(self.method);
+        }
+        if let Some(modified) = &self.modified {
             settings["modified"] = json!(ident(modified));
         }
         if !self.exclude.is_empty() {

@@ -33,6 +33,13 @@ pub(crate) enum Logged {
 }
 
 impl Logged {
+    pub(crate) fn obstacle(&self) -> Option<String> {
+        match self {
+            Self::Unavailable(cause) => Some(cause.clone()),
+            Self::Starting | Self::Gap(_) | Self::Keys(..) => None,
+        }
+    }
+
     /// What the table's marks hold once this snapshot has been published.
     pub(crate) fn mark(&self) -> Option<LogMark> {
         match self {

@@ -32,7 +32,7 @@ pub(crate) struct Address {
     /// Never empty; tried in order.
     pub(super) servers: Vec<Host>,
     pub(super) database: String,
-    user: String,
+    pub(super) user: String,
     pub(super) password: Password,
     pub(super) tls: Tls,
     pub(super) connect_timeout: Option<Duration>,

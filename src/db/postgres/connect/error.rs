@@ -110,6 +110,10 @@ impl HostFailure {
         Self::new(Reason::Outage, cause, UNREACHABLE)
     }
 
+    pub(super) fn unreachable(cause: io::Error) -> Self {
+        Self::new(Reason::Outage, chain(&cause), UNREACHABLE)
+    }
+
     pub(super) fn from_driver(error: &tokio_postgres::Error) -> Self {
         if let Some(refusal) = error.as_db_error() {
             return Self::from_server(refusal);

@@ -37,6 +37,30 @@ impl TlsConnector {
             started: Arc::default(),
         }
     }
+
+    pub(super) fn for_host(&self, host: &str) -> Self {
+        Self {
+            host: host.to_owned(),
+            ..self.clone()
+        }
+    }
+
+    pub(super) async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
+        self,
+        socket: S,
+    ) -> Result<EncryptedStream<S>, Box<dyn Error + Send + Sync>> {
+        self.started.store(true, Ordering::Relaxed);
+        let mut stream = SslStream::new(self.tls.session(&self.host)?, socket)?;
+        let Err(cause) = Pin::new(&mut stream).connect().await else {
+            return Ok(EncryptedStream(stream));
+        };
+        // OpenSSL records a verdict even where it was told not to act on it.
+        let verdict = stream.ssl().verify_result();
+        if verdict == X509VerifyResult::OK || stream.ssl().verify_mode().is_empty() {
+            return Err(cause.into());
+        }
+        Err(Unverified(verdict).into())
+    }
 }
 
 impl MakeTlsConnect<Socket> for TlsConnector {
@@ -45,10 +69,7 @@ impl MakeTlsConnect<Socket> for TlsConnector {
     type Error = io::Error;
 
     fn make_tls_connect(&mut self, host: &str) -> io::Result<Self> {
-        Ok(Self {
-            host: host.to_owned(),
-            ..self.clone()
-        })
+        Ok(self.for_host(host))
     }
 }
 
@@ -58,27 +79,15 @@ impl TlsConnect<Socket> for TlsConnector {
     type Future = Pin<Box<dyn Future<Output = Result<EncryptedStream, Self::Error>> + Send>>;
 
     fn connect(self, socket: Socket) -> Self::Future {
-        self.started.store(true, Ordering::Relaxed);
-        Box::pin(async move {
-            let mut stream = SslStream::new(self.tls.session(&self.host)?, socket)?;
-            let Err(cause) = Pin::new(&mut stream).connect().await else {
-                return Ok(EncryptedStream(stream));
-            };
-            // OpenSSL records a verdict even where it was told not to act on it.
-            let verdict = stream.ssl().verify_result();
-            if verdict == X509VerifyResult::OK || stream.ssl().verify_mode().is_empty() {
-                return Err(cause.into());
-            }
-            Err(Unverified(verdict).into())
-        })
+        Box::pin(self.handshake(socket))
     }
 }
 
-pub(super) struct EncryptedStream(SslStream<Socket>);
+pub(super) struct EncryptedStream<S = Socket>(SslStream<S>);
 
-impl TlsStream for EncryptedStream {
+impl<S> EncryptedStream<S> {
     /// RFC 5929: the hash of the server's certificate by its signature's digest, SHA-256 at least.
-    fn channel_binding(&self) -> ChannelBinding {
+    pub(super) fn certificate_hash(&self) -> Option<Vec<u8>> {
         let hash = self.0.ssl().peer_certificate().and_then(|certificate| {
             let signature = certificate.signature_algorithm().object().nid();
             let digest = match signature.signature_algorithms()?.digest {
@@ -87,13 +96,18 @@ impl TlsStream for EncryptedStream {
             };
             certificate.digest(MessageDigest::from_nid(digest)?).ok()
         });
-        hash.map_or_else(ChannelBinding::none, |hash| {
-            ChannelBinding::tls_server_end_point(hash.to_vec())
-        })
+        hash.map(|hash| hash.to_vec())
     }
 }
 
-impl AsyncRead for EncryptedStream {
+impl TlsStream for EncryptedStream {
+    fn channel_binding(&self) -> ChannelBinding {
+        let hash = self.certificate_hash();
+        hash.map_or_else(ChannelBinding::none, ChannelBinding::tls_server_end_point)
+    }
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for EncryptedStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -103,7 +117,7 @@ impl AsyncRead for EncryptedStream {
     }
 }
 
-impl AsyncWrite for EncryptedStream {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for EncryptedStream<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -10,6 +10,7 @@ mod error;
 mod handshake;
 mod parameters;
 mod password;
+mod replication;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -19,26 +20,52 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio_postgres::config::SslMode;
-use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::{Client, Config, Socket};
+use tokio_postgres::{Client, Config};
 
 use address::Host;
 pub(crate) use address::{Address, redact};
 pub(crate) use error::ConnectError;
 use error::{HostFailure, ServerFailure};
 use handshake::TlsConnector;
+pub(crate) use replication::{Replication, Socket};
 use tls::Mode;
+
+/// One attempt, at the one server that the settings name.
+type Open<F> = fn(Config, TlsConnector) -> F;
 
 impl Address {
     /// Opens a connection within `timeout`. A task on the current runtime drives it until the
     /// client is dropped. Passwords and certificates are read anew, so they can be rotated.
     pub(crate) async fn connect(&self, timeout: Duration) -> Result<Client, ConnectError> {
+        self.connect_by(timeout, open).await
+    }
+
+    /// The same for a connection that can stream the log.
+    pub(crate) async fn connect_for_replication(
+        &self,
+        timeout: Duration,
+    ) -> Result<Replication, ConnectError> {
+        self.connect_by(timeout, replication::open).await
+    }
+
+    /// An address for each of the servers.
+    pub(crate) fn each_alone(&self) -> impl Iterator<Item = Self> {
+        self.servers.iter().map(|server| Self {
+            servers: vec![server.clone()],
+            ..self.clone()
+        })
+    }
+
+    async fn connect_by<T, F>(&self, timeout: Duration, open: Open<F>) -> Result<T, ConnectError>
+    where
+        F: Future<Output = Result<T, HostFailure>>,
+    {
         // Each host gets a share, so that a silent one does not hide the next.
         let share = timeout / u32::try_from(self.servers.len()).unwrap_or(u32::MAX);
         let limit = self.connect_timeout.map_or(share, |limit| limit.min(share));
         let mut failures = Vec::new();
         for server in &self.servers {
-            let attempt = tokio::time::timeout(limit, self.connect_to(server)).await;
+            let attempt = tokio::time::timeout(limit, self.connect_to(server, open)).await;
             let failure = match attempt {
                 Ok(Ok(client)) => {
                     self.has_logged_in.store(true, Ordering::Relaxed);
@@ -60,7 +87,10 @@ impl Address {
         client.cancel_token().cancel_query(tls).await
     }
 
-    async fn connect_to(&self, server: &Host) -> Result<Client, HostFailure> {
+    async fn connect_to<T, F>(&self, server: &Host, open: Open<F>) -> Result<T, HostFailure>
+    where
+        F: Future<Output = Result<T, HostFailure>>,
+    {
         let mut config = self.driver.clone();
         server.apply(&mut config);
         let password = self.password.read(server, &self.database, self.user());
@@ -80,9 +110,9 @@ impl Address {
             Mode::Require | Mode::VerifyCa | Mode::VerifyFull => (SslMode::Require, None),
         };
         let tls = TlsConnector::new(&self.tls);
-        let failure = match open(config.ssl_mode(first_try), tls.clone()).await {
+        let failure = match open(config.ssl_mode(first_try).clone(), tls.clone()).await {
             Ok(client) => return Ok(client),
-            Err(cause) => HostFailure::from_driver(&cause),
+            Err(failure) => failure,
         };
         let tried_tls = tls.started.load(Ordering::Relaxed);
         let worth_another = if mode == Mode::Prefer {
@@ -95,9 +125,9 @@ impl Address {
             _ => return Err(failure),
         };
         let how = if tried_tls { "without TLS" } else { "with TLS" };
-        let client = open(config.ssl_mode(second_try), tls)
+        let client = open(config.ssl_mode(second_try).clone(), tls)
             .await
-            .map_err(|cause| failure.clone().or(HostFailure::from_driver(&cause), how))?;
+            .map_err(|second| failure.clone().or(second, how))?;
         if tried_tls {
             tracing::warn!(
                 "connected to {self} without TLS, as sslmode=prefer permits, after: {failure}. \
@@ -108,11 +138,9 @@ impl Address {
     }
 }
 
-async fn open<T>(config: &Config, tls: T) -> Result<Client, tokio_postgres::Error>
-where
-    T: MakeTlsConnect<Socket, Stream: Send + 'static>,
-{
-    let (client, connection) = config.connect(tls).await?;
+async fn open(config: Config, tls: TlsConnector) -> Result<Client, HostFailure> {
+    let opened = config.connect(tls).await;
+    let (client, connection) = opened.map_err(|cause| HostFailure::from_driver(&cause))?;
     tokio::spawn(async move {
         // The client only learns that the connection closed; the reason ends up here.
         if let Err(cause) = connection.await {
