@@ -1,6 +1,6 @@
-//! Debezium's initial load of the orders, in Kafka Connect, with the settings beside this file.
+//! Debezium in Kafka Connect, with the settings beside this file.
 //!
-//! Its clock runs from its first record to its last, which leaves out the start of the JVM and of
+//! A load's clock runs from its first record to its last, which leaves out the start of the JVM and of
 //! Connect. Strandline's clock covers its whole process, so the comparison errs towards Debezium.
 
 use std::fs::{self, File};
@@ -9,17 +9,19 @@ use std::time::{Duration, Instant};
 
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
+use tempfile::TempDir;
 
 use crate::Result;
 use crate::kafka::Topics;
 use crate::lab::{Lab, log_tail};
 use crate::mysql::MySql;
-use crate::usage::Usage;
+use crate::usage::{Process, Usage};
 
 const WORKER: &str = include_str!("debezium-worker.properties");
 const CONNECTOR: &str = include_str!("debezium-connector.properties");
 const POSTGRES: &str = include_str!("debezium-postgres.properties");
 const MYSQL: &str = include_str!("debezium-mysql.properties");
+const LATENCY: &str = include_str!("debezium-latency.properties");
 const HEAP: &str = "-Xmx2g";
 const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -61,10 +63,7 @@ pub fn initial_load(lab: &Lab, format: Format) -> Result<Usage> {
     }
     let topics = lab.topics()?;
     let name = topics.prefix.clone();
-    let settings = format!(
-        "{POSTGRES}slot.name={name}\npublication.name={name}\ndatabase.dbname={}",
-        lab.database.name
-    );
+    let settings = postgres_settings(&name, &lab.database.name, "orders");
     let usage = load(
         lab,
         format,
@@ -79,18 +78,90 @@ pub fn initial_load(lab: &Lab, format: Format) -> Result<Usage> {
 
 pub fn mysql_load(lab: &Lab, MySql { name, url, .. }: &MySql) -> Result<Usage> {
     let topics = lab.topics()?;
+    let settings = mysql_settings(url, "orders");
+    let connector = connector(lab, &topics.prefix, url, &settings);
+    load(lab, Format::Json, topics, name, &connector)
+}
+
+/// Debezium as it streams the changes to a table, in JSON, and reads none of its rows.
+pub fn stream(lab: &Lab, name: &str, url: &Url, table: &str, tuning: Tuning) -> Result<Worker> {
+    let database = url.path().trim_start_matches('/');
+    let source = match url.scheme() {
+        "mariadb" | "mysql" => mysql_settings(url, table),
+        _ => postgres_settings(name, database, table),
+    };
+    let tuning = match tuning {
+        Tuning::Throughput => "",
+        Tuning::Latency => LATENCY,
+    };
+    let settings = format!("{source}\nsnapshot.mode=no_data\n{tuning}");
+    Worker::start(lab, Format::Json, &connector(lab, name, url, &settings))
+}
+
+fn postgres_settings(name: &str, database: &str, table: &str) -> String {
+    format!(
+        "{POSTGRES}slot.name={name}
+         publication.name={name}
+         database.dbname={database}
+         table.include.list=public.{table}"
+    )
+}
+
+fn mysql_settings(url: &Url, table: &str) -> String {
+    let database = url.path().trim_start_matches('/');
     let class = if url.scheme() == "mariadb" {
         "mariadb.MariaDb"
     } else {
         "mysql.MySql"
     };
-    let settings = format!(
+    format!(
         "{MYSQL}connector.class=io.debezium.connector.{class}Connector
-         database.include.list={name}
-         table.include.list={name}.orders"
-    );
-    let connector = connector(lab, &topics.prefix, url, &settings);
-    load(lab, Format::Json, topics, name, &connector)
+         database.include.list={database}
+         table.include.list={database}.{table}"
+    )
+}
+
+#[derive(Clone, Copy)]
+pub enum Tuning {
+    Throughput,
+    Latency,
+}
+
+/// Kafka Connect, with one connector.
+pub struct Worker {
+    pub process: Process,
+    directory: TempDir,
+}
+
+impl Worker {
+    fn start(lab: &Lab, format: Format, connector: &str) -> Result<Self> {
+        let directory = lab.directory()?;
+        let (brokers, converters) = (&lab.brokers, format.converters(&lab.registry));
+        // Scanning takes seconds, but nothing else finds the Avro converter.
+        let discovery = match format {
+            Format::Json => "service_load",
+            Format::Avro => "only_scan",
+        };
+        let worker = format!(
+            "{WORKER}bootstrap.servers={brokers}\nplugin.discovery={discovery}\n{converters}"
+        );
+        fs::write(directory.path().join("worker.properties"), worker)?;
+        fs::write(directory.path().join("connector.properties"), connector)?;
+        let process = lab.meter.spawn(
+            Command::new("java")
+                .args([HEAP, "-XX:+UseParallelGC", "-cp", &classpath()?])
+                .arg("org.apache.kafka.connect.cli.ConnectStandalone")
+                .args(["worker.properties", "connector.properties"])
+                .current_dir(directory.path())
+                .stdout(Stdio::null())
+                .stderr(File::create(directory.path().join("log"))?),
+        )?;
+        Ok(Self { process, directory })
+    }
+
+    pub fn log(&self) -> String {
+        log_tail(&self.directory.path().join("log"))
+    }
 }
 
 fn load(
@@ -100,29 +171,8 @@ fn load(
     schema: &str,
     connector: &str,
 ) -> Result<Usage> {
-    let directory = lab.directory()?;
     let topic = topics.create(&format!("{schema}.orders"))?;
-    let (brokers, converters) = (&lab.brokers, format.converters(&lab.registry));
-    // Scanning takes seconds, but nothing else finds the Avro converter.
-    let discovery = match format {
-        Format::Json => "service_load",
-        Format::Avro => "only_scan",
-    };
-    let worker =
-        format!("{WORKER}bootstrap.servers={brokers}\nplugin.discovery={discovery}\n{converters}");
-    fs::write(directory.path().join("worker.properties"), worker)?;
-    fs::write(directory.path().join("connector.properties"), connector)?;
-    let log = directory.path().join("log");
-    let process = lab.meter.spawn(
-        Command::new("java")
-            .args([HEAP, "-XX:+UseParallelGC", "-cp", &classpath()?])
-            .arg("org.apache.kafka.connect.cli.ConnectStandalone")
-            .args(["worker.properties", "connector.properties"])
-            .current_dir(directory.path())
-            .stdout(Stdio::null())
-            .stderr(File::create(&log)?),
-    )?;
-
+    let worker = Worker::start(lab, format, connector)?;
     let (mut delivered, mut first, mut latest) = (0, None, Instant::now());
     while delivered < lab.rows.cast_signed() {
         std::thread::sleep(Duration::from_millis(50));
@@ -130,12 +180,12 @@ fn load(
         if end > delivered {
             (delivered, latest) = (end, Instant::now());
             first.get_or_insert(latest);
-        } else if process.has_ended() || latest.elapsed() > PATIENCE {
-            return Err(format!("Debezium stopped at row {delivered}\n{}", log_tail(&log)).into());
+        } else if worker.process.has_ended() || latest.elapsed() > PATIENCE {
+            return Err(format!("Debezium stopped at row {delivered}\n{}", worker.log()).into());
         }
     }
     let seconds = first.map_or(0.0, |first| (latest - first).as_secs_f64());
-    let usage = process.terminate()?;
+    let usage = worker.process.terminate()?;
     topics.expect_rows(lab.rows)?;
     Ok(Usage { seconds, ..usage })
 }

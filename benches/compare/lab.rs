@@ -10,6 +10,7 @@ use crate::connector::Connector;
 use crate::database::Database;
 use crate::kafka::Topics;
 use crate::report::{Report, Work};
+use crate::scenarios::LogOptions;
 use crate::usage::{Meter, Usage, median_of_three};
 use crate::{Options, Result, debezium, floors, workload};
 
@@ -18,6 +19,7 @@ pub const ORDERS: &str = "[[table]]\nname = 'public.orders'";
 pub struct Lab {
     pub rows: u64,
     pub tables: u64,
+    pub log: LogOptions,
     pub binary: PathBuf,
     pub brokers: String,
     pub registry: String,
@@ -39,6 +41,7 @@ impl Lab {
         Ok(Self {
             rows: options.rows,
             tables: options.tables,
+            log: options.log.clone(),
             binary: options.binary.clone(),
             brokers: variable("STRANDLINE_TEST_KAFKA")?,
             registry: variable("STRANDLINE_TEST_REGISTRY")?,

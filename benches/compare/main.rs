@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use clap::{Parser, ValueEnum};
 
 use crate::lab::Lab;
-use crate::scenarios::Scenario;
+use crate::scenarios::{LogOptions, Scenario};
 
 type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 
@@ -38,6 +38,8 @@ struct Options {
     /// Tables of the many-tables scenario
     #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u64).range(10..))]
     tables: u64,
+    #[command(flatten)]
+    log: LogOptions,
     /// The binary to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_strandline"))]
     binary: PathBuf,

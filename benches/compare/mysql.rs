@@ -66,6 +66,15 @@ impl MySql {
         self.connection.write(sql)
     }
 
+    pub fn number(&self, query: &str) -> Result<u32> {
+        let mut connection = self.connection.inner.borrow_mut();
+        let number = self
+            .connection
+            .runtime
+            .block_on(connection.query_first(query))?;
+        Ok(number.ok_or("a query gave no row")?)
+    }
+
     /// Streams a query through the binary protocol, and counts its rows.
     pub fn stream(&self, query: &str) -> Result<u64> {
         let mut connection = self.connection.inner.borrow_mut();

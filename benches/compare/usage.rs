@@ -29,6 +29,7 @@ pub fn median_of_three(mut run: impl FnMut() -> Result<Usage>) -> Result<Usage> 
 
 #[derive(Clone, Copy)]
 pub struct Meter {
+    /// Or the one process of a MySQL server.
     postmaster: Option<u32>,
 }
 
@@ -38,6 +39,15 @@ impl Meter {
         let backend = Stat::of(backend).filter(|stat| stat.name == "postgres");
         Self {
             postmaster: backend.map(|stat| stat.parent),
+        }
+    }
+
+    /// `thread` is the id of one of the server's threads.
+    pub fn of_mysql(thread: u32) -> Self {
+        let program = fs::read_link(format!("/proc/{thread}/exe")).unwrap_or_default();
+        let is_server = program.ends_with("mariadbd") || program.ends_with("mysqld");
+        Self {
+            postmaster: is_server.then_some(thread),
         }
     }
 
@@ -71,7 +81,7 @@ impl Meter {
         }
     }
 
-    fn database_cpu(self) -> Option<f64> {
+    pub fn database_cpu(self) -> Option<f64> {
         let postmaster = self.postmaster?;
         loop {
             let before = Stat::of(postmaster)?;
@@ -83,12 +93,21 @@ impl Meter {
                 .sum();
             // A backend that ended during the scan may have been counted twice, or not at all.
             if Stat::of(postmaster)?.ticks == before.ticks {
-                // SAFETY: it only reads a constant.
-                let ticks_a_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) };
-                return Some((before.ticks + living) as f64 / ticks_a_second as f64);
+                return Some(in_seconds(before.ticks + living));
             }
         }
     }
+}
+
+fn in_seconds(ticks: u64) -> f64 {
+    // SAFETY: it only reads a constant.
+    let ticks_a_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) };
+    ticks as f64 / ticks_a_second as f64
+}
+
+pub fn thread_cpu_seconds(thread: u32) -> Option<f64> {
+    let stat = Stat::read(&format!("/proc/{thread}/task/{thread}/stat"))?;
+    Some(in_seconds(stat.ticks))
 }
 
 struct Start {
@@ -150,6 +169,15 @@ impl Process {
         Ok(self.wait()?.1)
     }
 
+    /// Since the start, or since [`Self::reset_peak_rss`].
+    pub fn peak_rss_mb(&self) -> Option<f64> {
+        high_water_mb(self.child.id())
+    }
+
+    pub fn reset_peak_rss(&self) -> Result {
+        Ok(fs::write(format!("/proc/{}/clear_refs", self.pid()), "5")?)
+    }
+
     pub fn has_ended(&self) -> bool {
         Stat::of(self.child.id()).is_none_or(|stat| stat.zombie)
     }
@@ -170,18 +198,19 @@ impl Drop for Process {
 /// Follows a process's high-water mark until it exits. The one in `rusage` would start at our own
 /// size.
 fn watch_peak_rss(pid: u32) -> JoinHandle<Option<f64>> {
-    let high_water_mb = move || {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        let kib = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
-        Some(kib.trim().parse::<f64>().ok()? * 1024.0 / 1e6)
-    };
     thread::spawn(move || {
-        std::iter::from_fn(high_water_mb)
+        std::iter::from_fn(|| high_water_mb(pid))
             .inspect(|_| thread::sleep(Duration::from_millis(10)))
             .last()
     })
+}
+
+fn high_water_mb(pid: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"))?;
+    Some(kib.trim().parse::<f64>().ok()? * 1024.0 / 1e6)
 }
 
 fn own_rusage() -> libc::rusage {
@@ -209,7 +238,11 @@ struct Stat {
 
 impl Stat {
     fn of(pid: u32) -> Option<Self> {
-        let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        Self::read(&format!("/proc/{pid}/stat"))
+    }
+
+    fn read(path: &str) -> Option<Self> {
+        let text = fs::read_to_string(path).ok()?;
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<_> = rest.split_whitespace().collect();
         let ticks = fields

@@ -46,13 +46,17 @@ pub fn orders(database: &Database, table: &str, rows: u64) -> Result {
 pub fn tenfold_orders(database: &Database, table: &str, rows: u64) -> Result {
     create_orders(database, table)?;
     database.execute(&format!("ALTER TABLE {table} SET UNLOGGED"))?;
-    let copies = format!(
-        "SELECT copy.* FROM generate_series(0, 9) AS lap, LATERAL (
+    fill(database, table, &copies_of_orders(rows, 10), "id")
+}
+
+/// A query for so many copies of `orders`, which has `rows` rows, under new keys.
+pub fn copies_of_orders(rows: u64, copies: u64) -> String {
+    format!(
+        "SELECT copy.* FROM generate_series(0, {copies} - 1) AS lap, LATERAL (
              SELECT id + lap * {rows}, buyer_id, token, stage, amount, settled, remark, due,
                     placed_at, updated_at
              FROM orders OFFSET 0) AS copy"
-    );
-    fill(database, table, &copies, "id")
+    )
 }
 
 /// `orders` in partitions of equal size, which are numbered from 0.
@@ -136,7 +140,7 @@ pub fn profiles(database: &Database, rows: u64) -> Result {
     fill(database, "profiles", &query, "id")
 }
 
-fn fill(database: &Database, table: &str, query: &str, key: &str) -> Result {
+pub fn fill(database: &Database, table: &str, query: &str, key: &str) -> Result {
     database.execute(&format!("INSERT INTO {table} {query}"))?;
     database.execute(&format!("ALTER TABLE {table} ADD PRIMARY KEY ({key})"))?;
     // Otherwise the first reader would pay for setting hint bits.

@@ -6,6 +6,7 @@ mod give_way;
 mod http;
 mod latency;
 mod loads;
+mod log;
 mod mysql;
 mod outbox;
 mod resident;
@@ -20,6 +21,7 @@ use clap::ValueEnum;
 
 use crate::Result;
 use crate::lab::Lab;
+pub use log::LogOptions;
 
 /// In running order: those that leave the orders table as it is come first.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -88,6 +90,10 @@ pub enum Scenario {
     Mysql,
     /// `give-way` on MariaDB or MySQL
     MysqlGiveWay,
+    /// The log method on ten times the rows, beside a Debezium that streams
+    Log,
+    /// `log` on MariaDB or MySQL
+    MysqlLog,
     /// On the server in STRANDLINE_TEST_SQLSERVER, and only if it is named: a load beside a bare
     /// SELECT
     Sqlserver,
@@ -128,6 +134,8 @@ impl Scenario {
             Self::ManyTables => shapes::many_tables(lab),
             Self::Mysql => mysql::load_and_cycles(lab),
             Self::MysqlGiveWay => give_way::on_mysql(lab),
+            Self::Log => log::on_postgres(lab),
+            Self::MysqlLog => log::on_mysql(lab),
             Self::Sqlserver => sqlserver::load(lab),
         }
     }

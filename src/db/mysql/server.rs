@@ -192,8 +192,10 @@ fn of_mysql(session: &Session, counters: &StatusVariables, common: Vitals) -> Re
     if !held.split(&origins).1.is_empty() {
         origins.extend(group_with_one_writer(session)?);
     }
+    let imported = digest(&held.split(&origins).1);
+    let may_be_replica = !has_ids || imported != 0;
     let is_replica =
-        common.is_replica || (!has_ids && replays_a_log(session, log_name.as_deref())?);
+        common.is_replica || (may_be_replica && replays_a_log(session, log_name.as_deref())?);
     let numbers_own_commits = has_ids && log_name.is_some();
     let has_log = counters.text("Innodb_redo_log_enabled") == "ON";
     let log = if has_log {
@@ -209,7 +211,7 @@ fn of_mysql(session: &Session, counters: &StatusVariables, common: Vitals) -> Re
         } else {
             Commits::default()
         },
-        imported: digest(&held.split(&origins).1),
+        imported,
         probe: if numbers_own_commits { probe } else { None },
         has_only_ids: has_ids,
         held,

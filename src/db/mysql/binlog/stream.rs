@@ -245,10 +245,12 @@ impl Receiver {
     async fn receive(&self) -> Result<(), String> {
         let connected = tokio::time::timeout(LONGEST_SILENCE, self.connect()).await;
         let mut events = connected.map_err(|_| silence())??;
-        let mut last_heard = Instant::now();
+        // Not the clock, which runs on while the process is frozen.
+        let mut waited = Duration::ZERO;
         while lock(&self.shared.state).end.is_none() {
             let Ok(first) = tokio::time::timeout(BETWEEN_LOOKS, events.next()).await else {
-                if last_heard.elapsed() > LONGEST_SILENCE {
+                waited += BETWEEN_LOOKS;
+                if waited > LONGEST_SILENCE {
                     return Err(silence());
                 }
                 continue;
@@ -265,7 +267,7 @@ impl Receiver {
                 })?;
                 at_hand = events.next().now_or_never();
             }
-            last_heard = Instant::now();
+            waited = Duration::ZERO;
             self.announce()?;
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! Invariant: a text names its value exactly, even a float, and reaches SQL quoted or checked.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use mysql_async::Value;
 
@@ -175,15 +176,32 @@ pub(crate) fn is_one_of(columns: &[(&str, &MyType)], keys: &[Vec<String>]) -> St
     }
 }
 
+/// In a list of rows, MariaDB uses no index for labels, and misses a value of 64 bits. So the sets
+/// are grouped by such columns, and only the others are listed.
 pub(crate) fn equals_one_of(columns: &[(&str, &MyType)], sets: &[Vec<String>]) -> String {
-    let names = list(columns.iter().map(|(name, _)| identifier(name)));
-    let row = |set: &Vec<String>| {
-        let pairs = columns.iter().zip(set);
-        let values = pairs.map(|((_, column), value)| in_own_collation(column, value));
-        format!("({})", list(values))
+    let is_grouped = |column: &MyType| {
+        columns.len() > 1 && (column.is_numbered() || column.family == Family::Bit)
     };
-    let sets = list(sets.iter().map(row));
-    format!("({names}) IN ({sets})")
+    let mut groups = BTreeMap::<String, Vec<String>>::new();
+    for set in sets {
+        let (mut shared, mut listed) = (String::new(), Vec::new());
+        for ((name, column), value) in columns.iter().zip(set) {
+            if is_grouped(column) {
+                shared += &format!("{} = {value} AND ", identifier(name));
+            } else {
+                listed.push(in_own_collation(column, value));
+            }
+        }
+        let rows = groups.entry(shared).or_default();
+        rows.push(format!("({})", list(listed)));
+    }
+    let listed = columns.iter().filter(|(_, column)| !is_grouped(column));
+    let names = list(listed.map(|(name, _)| identifier(name)));
+    let condition = |(shared, rows): (String, Vec<String>)| match names.is_empty() {
+        true => format!("{shared}true"),
+        false => format!("{shared}({names}) IN ({})", list(rows)),
+    };
+    format!("({})", joined(groups.into_iter().map(condition), " OR "))
 }
 
 /// MariaDB compares the texts of rows in a list without converting them, and so finds too few.

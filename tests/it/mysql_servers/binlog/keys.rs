@@ -18,6 +18,7 @@ const TYPES: &[[&str; 3]] = &[
     ["float", "1.1", "-3e38"],
     ["double", "0.1", "-1e-300"],
     ["bit(10)", "b'1000000001'", "b'0'"],
+    ["bit(64)", "18446744073709551615", "1"],
     ["year", "0", "2155"],
     ["date", "'0000-00-00'", "'9999-12-31'"],
     ["time(1)", "'-838:59:58.9'", "'-00:00:00.1'"],
@@ -152,7 +153,7 @@ fn a_cascade_sweeps_only_the_details_that_it_can_reach() {
     let report = rig.report(&["check"], 0);
     let warnings = report["warnings"].to_string();
     assert!(
-        warnings.contains("GRANT SELECT ON `public`.`store`"),
+        warnings.contains(&rig.expand("GRANT SELECT ON `{name}db`.`store`")),
         "{warnings}"
     );
     assert_eq!(report["tables"][0]["cost"]["reads"], "all_rows");
