@@ -67,6 +67,10 @@ pub(crate) trait DryRun: Snapshot {
     fn log_access(&mut self) -> Result<Option<LogAccess>> {
         Ok(None)
     }
+    /// For each table, why the log cannot serve it, where the catalog alone does not show that.
+    fn log_obstacles(&mut self, tables: &[&Table]) -> Result<Vec<Option<String>>> {
+        Ok(vec![None; tables.len()])
+    }
 }
 
 pub(crate) enum LogAccess {

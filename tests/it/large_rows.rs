@@ -237,8 +237,10 @@ fn mysql_measures_many_columns_together_and_hashed_ones_too() {
             .iter()
             .map(|part| format!("{part} = REPEAT('x', 500000)")),
     );
+    // So large an event would end the streams of the tests that follow the binary log.
     let rig = Rig::mysql(&format!(
-        "CREATE TABLE parcel (id int PRIMARY KEY, secret longtext, other longtext{columns});
+        "SET sql_log_bin = 0;
+         CREATE TABLE parcel (id int PRIMARY KEY, secret longtext, other longtext{columns});
          INSERT INTO parcel (id) VALUES (1), (2), (3);
          UPDATE parcel SET {} WHERE id = 1;
          UPDATE parcel SET secret = REPEAT('x', 30000000), other = secret WHERE id = 2;

@@ -1,6 +1,7 @@
 //! The method `log`, on a resident `run`. Each test shows that the log found the changes, since a
 //! sweep would hide its failure.
 
+mod mysql;
 mod postgres;
 mod promises;
 mod races;

@@ -332,6 +332,16 @@ impl<S: ServerSnapshot> DryRun for SqlSnapshot<'_, S> {
     fn log_access(&mut self) -> Result<Option<LogAccess>> {
         self.server.log_access(&self.session)
     }
+
+    /// A dry run may not open the log, so this only asks about it.
+    fn log_obstacles(&mut self, tables: &[&Table]) -> Result<Vec<Option<String>>> {
+        let follow = |&table| Followed {
+            table,
+            published: None,
+        };
+        let logged = self.read_log(&Vec::from_iter(tables.iter().map(follow)))?;
+        Ok(logged.iter().map(Logged::obstacle).collect())
+    }
 }
 
 struct TableRanges<'a, S: ServerSnapshot> {

@@ -8,10 +8,10 @@ use crate::config::{Config, ident};
 use crate::cycle::planning::holds::Holds;
 use crate::cycle::planning::{description, entries};
 use crate::error::{Kind, Result};
+use crate::plan::catalog::Catalog;
 use crate::plan::needs::ColumnRole;
 use crate::plan::{Plan, Table, TableEntry};
 use crate::source::advice::{Database, DryRun, LogAccess};
-use crate::source::log::{Followed, Logged};
 
 pub(super) fn check(
     database: Result<Box<dyn Database>>,
@@ -63,7 +63,7 @@ impl DatabaseCheck<'_> {
         self.report.warnings.extend(self.dry_run.omissions());
         let plan = Plan::new(config, &entries, &catalog);
         tables::check(&plan, catalog.dialect, self.report);
-        self.estimate_costs(&plan)?;
+        self.estimate_costs(&plan, &catalog)?;
         let is_empty = plan.all_tables().next().is_none();
         if is_empty && self.report.problems.is_empty() && config.source.config_table.is_none() {
             let cause =
@@ -86,8 +86,8 @@ impl DatabaseCheck<'_> {
         Ok(plan)
     }
 
-    fn estimate_costs(&mut self, plan: &Plan) -> Result<()> {
-        let with_log = self.tables_with_log(plan)?;
+    fn estimate_costs(&mut self, plan: &Plan, catalog: &Catalog) -> Result<()> {
+        let with_log = self.tables_with_log(plan, catalog)?;
         let estimates = self.attempt(|dry_run| dry_run.estimates())?;
         for table in plan.all_tables() {
             let relation = table.source.relation.as_ref().zip(estimates.as_ref());
@@ -100,28 +100,26 @@ impl DatabaseCheck<'_> {
     }
 
     /// The labels of the tables that the log can serve. Any other that wants it gets a warning.
-    fn tables_with_log(&mut self, plan: &Plan) -> Result<BTreeSet<String>> {
-        let follow = |table| Followed {
-            table,
-            published: None,
-        };
-        let wanting = plan.tables.iter().filter(|table| table.entry.needs.log);
-        let tables = Vec::from_iter(wanting.map(follow));
+    fn tables_with_log(&mut self, plan: &Plan, catalog: &Catalog) -> Result<BTreeSet<String>> {
+        let mut tables = Vec::from_iter(plan.tables.iter().filter(|it| it.entry.needs.log));
+        // The plan has warned of what the catalog shows.
+        tables.retain(|table| catalog.dialect.log_warnings(&[table], catalog).is_empty());
+        let mut served = BTreeSet::new();
         if tables.is_empty() {
-            return Ok(BTreeSet::new());
+            return Ok(served);
         }
         if let Some(LogAccess::Denied(cause)) = self.dry_run.log_access()? {
-            let warning = format!("every table with method log is read by snapshot: {cause}");
-            self.report.warn(warning);
-            return Ok(BTreeSet::new());
+            self.report
+                .warn(format!("method log falls back on snapshot: {cause}"));
+            return Ok(served);
         }
-        let mut served = BTreeSet::new();
-        for (Followed { table, .. }, logged) in tables.iter().zip(self.dry_run.read_log(&tables)?) {
-            if let Logged::Unavailable(cause) = logged {
-                let warning = format!("{} is read by snapshot: {cause}", table.name);
-                self.report.warn(warning);
-            } else {
-                served.insert(table.label.clone());
+        let obstacles = self.attempt(|dry_run| dry_run.log_obstacles(&tables))?;
+        for (table, obstacle) in tables.iter().zip(obstacles.unwrap_or_default()) {
+            match obstacle {
+                Some(cause) => self
+                    .report
+                    .warn(format!("{} is read by snapshot: {cause}", table.name)),
+                None => _ = served.insert(table.label.clone()),
             }
         }
         Ok(served)

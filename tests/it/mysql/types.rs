@@ -164,8 +164,9 @@ fn keys_and_references_follow_the_collation() {
 
 #[test]
 fn a_value_far_larger_than_any_event_is_a_bad_row() {
+    // So large an event would end the streams of the tests that follow the binary log.
     let rig = Rig::mysql(
-        "CREATE TABLE scan (id int PRIMARY KEY, image longblob);
+        "SET sql_log_bin = 0; CREATE TABLE scan (id int PRIMARY KEY, image longblob);
          INSERT INTO scan VALUES (1, REPEAT('x', 40000000)), (2, NULL)",
     );
     rig.run_fails(1, &["public.scan", "image", "far larger"]);

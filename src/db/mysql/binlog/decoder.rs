@@ -276,7 +276,7 @@ impl Decoder {
         Some(writes)
     }
 
-    pub(super) fn gap_everywhere(&mut self) {
+    fn gap_everywhere(&mut self) {
         for layout in self.layouts.clone() {
             self.note(&layout, Written::Gap);
         }

@@ -220,7 +220,10 @@ impl Binlog {
             return Ok(survey.layouts.clone());
         }
         let mut surveyor = Surveyor::new(view.session, &view.server.account);
-        let survey = |it: &Followed| Ok(surveyor.survey(it.table)?.map(Arc::new));
+        let survey = |Followed { table, .. }: &Followed| match surveyor.survey(table) {
+            Ok(layout) => Ok(layout.map(Arc::new)),
+            Err(error) => Err(table.at_fault(error)),
+        };
         let layouts: Vec<_> = tables.iter().map(survey).collect::<Result<_>>()?;
         self.survey = Some(Survey {
             at: Instant::now(),
@@ -237,6 +240,10 @@ impl Binlog {
         access: &Access,
         (tables, layouts): (&[Followed], &[Arc<Layout>]),
     ) -> Result<Vec<Logged>> {
+        if tables.is_empty() {
+            self.stream = None;
+            return Ok(Vec::new());
+        }
         let stream = match (&mut self.stream, &opening.start, &self.bell) {
             (Some((_, stream)), ..) => stream,
             (none, Some(start), Some(bell)) => {
@@ -255,10 +262,8 @@ impl Binlog {
             return Ok(stream.take(tables, &opening.horizon));
         };
         if stream.has_begun() {
+            stream.wake_cycle();
             self.lose(&cause);
-            for (bell, Followed { table, .. }) in self.bell.iter().cycle().zip(tables) {
-                bell.ring(table.related.family, Instant::now());
-            }
             return Ok(Vec::new());
         }
         self.stream = None;

@@ -129,6 +129,10 @@ impl Stream {
         })
     }
 
+    pub(super) fn wake_cycle(&self) {
+        self.shared.pending.ring_for_all();
+    }
+
     pub(super) fn has_begun(&self) -> bool {
         lock(&self.shared.state).reached.is_some()
     }
@@ -136,7 +140,7 @@ impl Stream {
     /// The inner error says why the stream will not get there.
     pub(super) fn reach(&self, target: Position) -> Result<Result<(), String>> {
         if lock(&self.shared.state).reached < Some(target) {
-            failpoint::pass("behind-binlog");
+            failpoint::pass("behind-snapshot");
         }
         let mut state = lock(&self.shared.state);
         let mut last_step = (state.reached, Instant::now());
@@ -202,8 +206,9 @@ impl Receiver {
         let mut state = lock(&self.shared.state);
         if state.end.is_none() {
             state.end = Some(cause);
-            state.decoder.gap_everywhere();
-            self.shared.pending.ring();
+            if state.reached.is_some() {
+                self.shared.pending.ring_for_all();
+            }
             self.shared.changed.notify_all();
         }
     }
@@ -212,6 +217,10 @@ impl Receiver {
         match &cause {
             mysql_async::Error::Server(it) if DENIED.contains(&it.code) => self.denial.clone(),
             mysql_async::Error::Server(refusal) => refusal.message.clone(),
+            // The driver gives this no type that we could match.
+            _ if cause.to_string().contains("larger than max_allowed_packet") => {
+                format!("an event has more than {} MB", LARGEST_EVENT >> 20)
+            }
             _ => failure::from_driver(&self.address, cause).error.to_string(),
         }
     }
@@ -255,7 +264,7 @@ impl Receiver {
                 }
                 continue;
             };
-            failpoint::pass("before-binlog-event");
+            failpoint::pass("before-decoding");
             let mut at_hand = Some(first);
             while let Some(next) = at_hand {
                 let event = next.ok_or("the server has ended it")?;

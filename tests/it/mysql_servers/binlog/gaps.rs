@@ -51,14 +51,16 @@ fn says_what_it_lacks(rig: &Rig) {
 
 fn visible_before_it_is_decoded(running: &mut Running, id: u32) {
     let rig = running.rig;
-    running.process.pause_at("before-binlog-event");
+    running.process.pause_at("before-decoding");
     running.process.pause_at("before-snapshot");
     running.process.wait_at("before-snapshot");
     rig.execute(&format!("INSERT INTO parcel (id) VALUES ({id})"));
-    running.process.advance("before-snapshot", "behind-binlog");
+    running
+        .process
+        .advance("before-snapshot", "behind-snapshot");
     running.process.pause_at("cycle-end");
-    running.process.resume("behind-binlog");
-    running.process.resume("before-binlog-event");
+    running.process.resume("behind-snapshot");
+    running.process.resume("before-decoding");
     running.process.wait_at("cycle-end");
     assert_eq!(rig.history().last(), Some(&format!("c parcel {id}")));
     running.process.resume("cycle-end");
@@ -124,6 +126,13 @@ fn gaps_are_swept(running: &mut Running) {
         &["label 1/0/0 sweep"],
     );
     running.finds("DELETE FROM label WHERE id = 3", &["label 0/0/1 keys"]);
+    running.finds(
+        "CREATE TABLE other.scan (body longblob); INSERT INTO other.scan VALUES (REPEAT('x', 34e6));
+         UPDATE label SET v = 5",
+        &["label 0/1/0 sweep"],
+    );
+    running.process.wait_for_log("more than 32 MB");
+    running.settle();
     if is_mariadb() {
         running.finds(
             "SET GLOBAL log_bin_compress = ON;
