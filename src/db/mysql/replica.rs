@@ -30,9 +30,9 @@ pub(super) fn applied_to(session: &Session, clock: Stamp) -> Result<Option<Stamp
 
 /// `None` unless the channel both receives and applies.
 fn lag_seconds(channel: &Row) -> Option<u32> {
-    let field = |names: [&str; 2]| {
+    let field = |names: [&str; 2]| -> String {
         let mut values = names.iter().filter_map(|name| channel.get_opt(*name)?.ok());
-        values.next().unwrap_or(String::new())
+        values.next().unwrap_or_default()
     };
     let is_running = field(["Slave_IO_Running", "Replica_IO_Running"]) == "Yes"
         && field(["Slave_SQL_Running", "Replica_SQL_Running"]) == "Yes";
