@@ -1,4 +1,4 @@
-//! Change data capture from PostgreSQL, MySQL, MariaDB and SQL Server to Kafka, without reading
+//! Change data capture from PostgreSQL, MySQL, MariaDB and SQL Server to Kafka, with or without
 //! their logs.
 //!
 //! The product is the `strandline` command, and [`main`] is the library's whole interface.

@@ -7,6 +7,7 @@ use std::{fs, thread};
 use fastrand::Rng;
 
 use crate::fixtures::{MIXED_SHOP, OUTBOX, OUTBOX_ENTRY, entries};
+use crate::log::logical;
 use crate::rig::shop::{self, Writers};
 use crate::rig::{Process, Rig, Servers};
 use crate::servers::{Broker, Postgres};
@@ -36,10 +37,11 @@ enum Fault {
     DatabaseKilled,
     StateRemovedWhileStopped,
     StateRemovedWhileRunning,
+    SlotDropped,
 }
 
 /// Shuffled and played to its end, again and again, so that a short run has every fault too.
-const ROUND: [Fault; 8] = [
+const ROUND: [Fault; 9] = [
     Fault::ConnectorKilled,
     Fault::ConnectorKilledInACycle,
     Fault::ConnectorKilledInACycle,
@@ -48,6 +50,7 @@ const ROUND: [Fault; 8] = [
     Fault::DatabaseKilled,
     Fault::StateRemovedWhileStopped,
     Fault::StateRemovedWhileRunning,
+    Fault::SlotDropped,
 ];
 
 const STEPS: [&str; 5] = [
@@ -68,9 +71,43 @@ struct Soak {
 
 #[test]
 fn the_promises_hold_while_everything_is_killed() {
+    let soak = endure(|rig| {
+        rig.capture(&MIXED_SHOP, SWEEP);
+        rig.execute(
+            "ALTER ROLE {name} REPLICATION; CREATE PUBLICATION strandline FOR TABLE announced",
+        );
+        format!(
+            "{}, {{ name = 'announced', method = 'log', sweep = 'never' }}",
+            entries(&MIXED_SHOP, SWEEP)
+        )
+    });
+    assert_eq!(
+        soak.rig
+            .value("SELECT count(*) FROM invoice WHERE NOT synced"),
+        "0"
+    );
+}
+
+/// No sweep comes round to cover a key that was lost.
+#[test]
+fn the_promises_hold_with_the_log_alone() {
+    endure(|rig| {
+        let tables = ["customer", "orders", "order_line", "invoice"];
+        rig.execute(&format!(
+            "ALTER ROLE {{name}} REPLICATION; CREATE PUBLICATION strandline FOR TABLE {}",
+            tables.join(", ")
+        ));
+        tables
+            .map(|it| format!("{{ name = '{it}', method = 'log', sweep = 'never' }}"))
+            .join(", ")
+    });
+}
+
+/// `prepare` returns the entries of the tables.
+fn endure(prepare: fn(&Rig) -> String) -> Soak {
     let duration = Duration::from_secs(setting("STRANDLINE_SOAK_SECONDS", 600));
     let seed = shop::seed();
-    let mut soak = Soak::start(seed);
+    let mut soak = Soak::start(seed, prepare);
     let writers = Writers::start(&soak.rig, 2, seed);
 
     let (began, mut faults, mut slowest) = (
@@ -102,10 +139,6 @@ fn the_promises_hold_while_everything_is_killed() {
     connector.wait_for_fresh_cycle();
     let events = rig.verify();
     let announcements = assert_each_announcement_once_and_in_order(rig);
-    assert_eq!(
-        rig.value("SELECT count(*) FROM invoice WHERE NOT synced"),
-        "0"
-    );
 
     let cycles = events.chunk_by(|a, b| a.cycle() == b.cycle()).count();
     report(&format!(
@@ -114,22 +147,22 @@ fn the_promises_hold_while_everything_is_killed() {
          at most {slowest:.1?} from the end of a fault to the next publication; {faults:?}",
         events.len()
     ));
+    soak
 }
 
 impl Soak {
-    fn start(seed: u64) -> Self {
-        let (postgres, broker) = (Postgres::new(), Broker::killable());
+    fn start(seed: u64, prepare: fn(&Rig) -> String) -> Self {
+        let (postgres, broker) = (logical(), Broker::killable());
         let servers = Servers {
             postgres: postgres.url(),
             ..broker.servers()
         };
         let rig = Rig::on(servers, &format!("{} {OUTBOX} {ANNOUNCE}", shop::SCHEMA));
-        rig.capture(&MIXED_SHOP, SWEEP);
-        rig.set_tables(&format!("{}, {OUTBOX_ENTRY}", entries(&MIXED_SHOP, SWEEP)));
+        rig.set_tables(&format!("{}, {OUTBOX_ENTRY}", prepare(&rig)));
         // The backlog of an outage then takes several transactions.
         rig.configure("interval = '200ms'\nkafka.max_transaction_events = 100");
         let mut soak = Self {
-            connector: rig.start(),
+            connector: run(&rig),
             rig,
             postgres,
             broker,
@@ -161,6 +194,12 @@ impl Soak {
             }
             Fault::StateRemovedWhileStopped => self.kill_connector(remove_state),
             Fault::StateRemovedWhileRunning => remove_state(&self.rig),
+            Fault::SlotDropped => {
+                self.hold_at(step);
+                self.rig
+                    .execute("SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots");
+                self.connector.resume(step);
+            }
         }
     }
 
@@ -178,7 +217,7 @@ impl Soak {
             "the connector panicked"
         );
         meanwhile(&self.rig);
-        self.connector = self.rig.start();
+        self.connector = run(&self.rig);
     }
 
     fn time_to_publish(&mut self) -> Duration {
@@ -189,6 +228,11 @@ impl Soak {
             });
         began.elapsed()
     }
+}
+
+/// A cycle that the log has woken is logged only at this level.
+fn run(rig: &Rig) -> Process {
+    rig.launch(&["run", "--log-level", "debug"]).spawn()
 }
 
 /// A running connector may be adding files, and one that was just killed may not have made any.

@@ -23,6 +23,7 @@ mod kafka_outage;
 mod large_loads;
 mod large_rows;
 mod lock_table;
+mod log;
 mod lost_records;
 mod many_partitions;
 mod mysql;

@@ -3,6 +3,7 @@
 use std::fs;
 
 use crate::fixtures::PARCEL;
+use crate::log;
 use crate::rig::{Rig, Servers};
 use crate::servers::{Authority, Broker, Gateway, Postgres, free_port};
 
@@ -86,6 +87,24 @@ fn a_certificate_for_another_host_passes_verify_ca_but_not_verify_full() {
 
     connect_with(&rig, &authority, "sslmode=verify-ca");
     rig.loaded().verify();
+}
+
+#[test]
+fn the_log_is_read_with_the_same_certificates_and_password() {
+    let authority = Authority::new();
+    let mut postgres = guarded_postgres(&authority, "IP:127.0.0.1");
+    postgres.configure("wal_level = logical");
+    postgres.restart();
+    let rig = log::parcels(postgres.servers());
+    connect_with(
+        &rig,
+        &authority,
+        "sslmode=verify-full&channel_binding=require",
+    );
+    let mut connector = rig.start();
+    log::await_log(&mut connector);
+    rig.execute("DELETE FROM parcel WHERE id = 1");
+    log::assert_logged(&rig, &mut connector, "d parcel 1");
 }
 
 #[test]
