@@ -31,7 +31,7 @@ impl Method for DocumentMethod<'_> {
         Some(*self.sweep)
     }
 
-    fn least_time_between_sweeps(&self) -> Duration {
+    fn least_time_between_sweeps(&self, _: &Table) -> Duration {
         *self.least_time
     }
 }

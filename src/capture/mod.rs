@@ -8,6 +8,7 @@ pub(crate) mod continuity;
 mod document;
 mod flag;
 pub(crate) mod key_ranges;
+mod log;
 pub(crate) mod open_transactions;
 pub(crate) mod outbox;
 pub(crate) mod quiet;
@@ -21,11 +22,12 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::checkpoint::{Marks, Stamp};
+use crate::checkpoint::{Marks, SnapshotPosition, Stamp};
 use crate::config::{self, Sweep, TableConfig, TableName};
 use crate::plan::catalog::RelationId;
 use crate::plan::needs::Needs;
 use crate::plan::{Table, TableEntry};
+use crate::source::log::{Keys, Logged};
 use crate::source::{Acknowledgement, Rows, Since, SnapshotInfo};
 use quiet::Written;
 use sweep::Comparison;
@@ -62,12 +64,17 @@ pub(crate) trait Method {
     }
 
     /// Under `sweep = "auto"`.
-    fn least_time_between_sweeps(&self) -> Duration {
+    fn least_time_between_sweeps(&self, _table: &Table) -> Duration {
         Duration::ZERO
     }
 
     /// Whether it sees every row that a statement writes or deletes by itself.
     fn sees_direct_writes(&self, _table: &Table) -> bool {
+        false
+    }
+
+    /// Whether its candidates take in what other servers have written since `earlier`.
+    fn sees_imports(&self, _earlier: &SnapshotPosition, _snapshot: &SnapshotInfo) -> bool {
         false
     }
 
@@ -101,6 +108,7 @@ pub(crate) fn method(settings: &TableConfig) -> Box<dyn Method + '_> {
             sweep,
         }),
         config::Method::Tracker { sweep } => Box::new(tracker::TrackerMethod { sweep }),
+        config::Method::Log { sweep } => Box::new(log::LogMethod { sweep }),
         config::Method::Flag {
             column,
             pending,
@@ -172,6 +180,8 @@ impl Candidates {
 pub(crate) struct Nomination {
     /// The rows that the table's own method names. They are acknowledged, if the method does that.
     pub(crate) rows: Option<Rows>,
+    /// The keys that the log names.
+    pub(crate) keys: Option<Keys>,
     /// The partitions that it names.
     pub(crate) written: Vec<Written>,
     /// A comparison of every row. It reads all that those two would, and more.
@@ -197,20 +207,28 @@ pub(crate) fn nominate(
     table: &Table,
     marks: Option<&Marks>,
     snapshot: &SnapshotInfo,
+    logged: Option<&Logged>,
 ) -> Nomination {
     let marks = marks.filter(|marks| added_since(marks, table, snapshot).is_some());
     let method = method(table.settings());
-    let candidates = method.candidates(table, marks, snapshot);
+    // A partition can bring rows along that the log never had.
+    let is_unchanged = || marks.is_some_and(|marks| still_hold(marks, table, snapshot));
+    let (candidates, keys) = match logged {
+        Some(Logged::Keys(_, keys)) if is_unchanged() => (Candidates::NONE, Some(keys.clone())),
+        _ => (method.candidates(table, marks, snapshot), None),
+    };
     let schedule = method.schedule().unwrap_or(Sweep::Never);
-    let least_time = method.least_time_between_sweeps();
+    let least_time = method.least_time_between_sweeps(table);
     let is_due = marks.is_none_or(|marks| {
+        let sees_imports = keys.is_some() || method.sees_imports(&marks.seen, snapshot);
         marks.owes_sweep
-            || snapshot.timeline.since(&marks.seen) == Since::Imported
+            || (snapshot.timeline.since(&marks.seen) == Since::Imported && !sees_imports)
             || sweep::is_due(schedule, least_time, marks.sweep, snapshot.clock)
     });
     let sweeps = candidates.needs_sweep || is_due;
     Nomination {
         rows: candidates.rows,
+        keys,
         written: candidates.written,
         sweep: sweeps.then(|| sweep::compare(table, marks, snapshot)),
     }

@@ -49,6 +49,7 @@ mod keys;
 mod large_rows;
 mod layers;
 mod leaks;
+mod log;
 mod migrations;
 mod monitoring;
 mod mysql;

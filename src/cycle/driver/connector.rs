@@ -15,6 +15,7 @@ use crate::failpoint;
 use crate::observe::Phase;
 use crate::observe::lag::LagReason;
 use crate::source::Source;
+use crate::source::log::Bell;
 
 pub(crate) struct Connector {
     pub(super) source: PlannedSource,
@@ -42,6 +43,7 @@ impl Connector {
     pub(crate) fn cycle(&mut self) -> Result<Outcome> {
         let leadership = &mut self.leadership;
         let source = &mut self.source;
+        source.planner.is_woken = leadership.context.woken.is_some();
         self.holds.release_if_due();
         let started = Instant::now();
         let mut wasted = Duration::ZERO;
@@ -83,7 +85,22 @@ impl Connector {
         self.leadership.follow_requests(&mut self.holds)
     }
 
+    pub(super) fn allow_logs(&mut self, bell: &Bell) {
+        self.source.database.allow_log(bell);
+        if let Some(peer) = &mut self.peer {
+            peer.database().allow_log(bell);
+        }
+    }
+
+    pub(super) fn release_logs(&mut self) {
+        self.source.database.release_log();
+        if let Some(peer) = &mut self.peer {
+            peer.database().release_log();
+        }
+    }
+
     pub(super) fn resign(&mut self) {
+        self.release_logs();
         self.leadership.resign();
         if let Some(peer) = &mut self.peer {
             peer.disconnect();

@@ -23,6 +23,7 @@ use crate::observe::audit::TableAudit;
 use crate::observe::lag::{LagReason, Lags};
 use crate::plan::{Plan, Table};
 use crate::source::SnapshotInfo;
+use crate::source::log::Logged;
 
 /// Where a cycle's changes came from.
 #[derive(Clone, Copy, PartialEq)]
@@ -74,6 +75,8 @@ pub(crate) struct CycleRead {
     pub(crate) took: Duration,
     /// The cycle continues one that was interrupted.
     pub(crate) is_continued: bool,
+    /// A log has woken the cycle, which reads only some tables.
+    pub(crate) is_woken: bool,
     pub(crate) delta: Delta,
     pub(crate) matching: Matching,
     /// The first loads that went to a sink, and how much it has sent. They precede `delta`.
@@ -98,6 +101,8 @@ pub(crate) struct TableRead {
     /// How every row was compared, if it was.
     pub(crate) sweep: Option<Comparison>,
     pub(crate) marks: Marks,
+    /// What the log has said, under that method.
+    pub(crate) logged: Option<Logged>,
     pub(crate) dead: BTreeMap<u64, u64>,
     pub(crate) dead_letters: Vec<DeadLetter>,
     pub(crate) stale_columns: BTreeSet<String>,

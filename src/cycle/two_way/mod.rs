@@ -66,6 +66,10 @@ impl Peer {
         }
     }
 
+    pub(super) fn database(&mut self) -> &mut dyn Source {
+        self.source.database.as_mut()
+    }
+
     pub(super) fn disconnect(&mut self) {
         self.partners = None;
     }
@@ -140,7 +144,8 @@ impl Peer {
         let Some((mut cycle, ())) = begun else {
             return Ok(None);
         };
-        // Those deletes must not wait for a sweep.
+        // Those deletes must not wait for a sweep, or for a whole cycle.
+        cycle.context.woken = None;
         let references = delivery::two_way_references(&cycle.plan);
         let headers = references.map(|it| it.header.table).collect();
         let checkpoint = &mut cycle.leader.checkpoint;
@@ -348,6 +353,7 @@ impl Peer {
     /// Refuses a peer whose tables are unlike the source's.
     fn begin(&mut self, cycle: &Cycle) -> Result<PlannedSnapshot<'_>> {
         let peer = &mut self.source;
+        peer.planner.is_woken = cycle.context.woken.is_some();
         let mut snapshot = peer
             .database
             .begin()
@@ -401,7 +407,7 @@ fn read_peer(
     let reading = Reading::new(baseline, snapshot, None);
     match families {
         Some(families) => reading.of_families(families).run(None),
-        None => reading.run(None),
+        None => reading.woken_for(cycle.context.woken.clone()).run(None),
     }
 }
 
@@ -442,5 +448,9 @@ fn combine(mut first: Outcome, second: Outcome) -> Outcome {
     audit.lagging = second.audit.lagging;
     first.backlog |= second.backlog;
     first.read_time += second.read_time;
+    for (family, rest) in second.rests {
+        let longest = first.rests.entry(family).or_default();
+        *longest = rest.max(*longest);
+    }
     first
 }

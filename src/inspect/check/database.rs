@@ -1,15 +1,18 @@
 //! Asks the database for its catalog, and has it plan each statement that a cycle would run.
 
-use super::{Report, ServerStatus, tables};
+use std::collections::BTreeSet;
+
+use super::{Report, ServerStatus, cost, tables};
 use crate::capture;
 use crate::config::{Config, ident};
 use crate::cycle::planning::holds::Holds;
 use crate::cycle::planning::{description, entries};
 use crate::error::{Kind, Result};
+use crate::plan::catalog::Catalog;
 use crate::plan::document::{Document, End};
 use crate::plan::needs::{ColumnRole, MethodColumn};
 use crate::plan::{Plan, Table, TableEntry};
-use crate::source::advice::{Database, DryRun};
+use crate::source::advice::{Database, DryRun, LogAccess};
 
 pub(super) fn check(
     database: Result<Box<dyn Database>>,
@@ -61,6 +64,7 @@ impl DatabaseCheck<'_> {
         self.report.warnings.extend(self.dry_run.omissions());
         let plan = Plan::new(config, &entries, &catalog);
         tables::check(&plan, catalog.dialect, self.report);
+        self.estimate_costs(&plan, &catalog)?;
         let is_empty = plan.all_tables().next().is_none();
         if is_empty && self.report.problems.is_empty() && config.source.config_table.is_none() {
             let cause =
@@ -83,6 +87,45 @@ impl DatabaseCheck<'_> {
             self.check_index(table)?;
         }
         Ok(plan)
+    }
+
+    fn estimate_costs(&mut self, plan: &Plan, catalog: &Catalog) -> Result<()> {
+        let with_log = self.tables_with_log(plan, catalog)?;
+        let estimates = self.attempt(|dry_run| dry_run.estimates())?;
+        for table in plan.all_tables() {
+            let relation = table.source.relation.as_ref().zip(estimates.as_ref());
+            let rows = relation.and_then(|(relation, all)| all.get(&relation.id).copied());
+            let has_log = with_log.contains(&table.label);
+            let cost = cost::of(table, self.dry_run.info(), has_log, rows);
+            self.report.costs.insert(table.label.clone(), cost);
+        }
+        Ok(())
+    }
+
+    /// The labels of the tables that the log can serve. Any other that wants it gets a warning.
+    fn tables_with_log(&mut self, plan: &Plan, catalog: &Catalog) -> Result<BTreeSet<String>> {
+        let mut tables = Vec::from_iter(plan.tables.iter().filter(|it| it.entry.needs.log));
+        // The plan has warned of what the catalog shows.
+        tables.retain(|table| catalog.dialect.log_warnings(&[table], catalog).is_empty());
+        let mut served = BTreeSet::new();
+        if tables.is_empty() {
+            return Ok(served);
+        }
+        if let Some(LogAccess::Denied(cause)) = self.dry_run.log_access()? {
+            self.report
+                .warn(format!("method log falls back on snapshot: {cause}"));
+            return Ok(served);
+        }
+        let obstacles = self.attempt(|dry_run| dry_run.log_obstacles(&tables))?;
+        for (table, obstacle) in tables.iter().zip(obstacles.unwrap_or_default()) {
+            match obstacle {
+                Some(cause) => self
+                    .report
+                    .warn(format!("{} is read by snapshot: {cause}", table.name)),
+                None => _ = served.insert(table.label.clone()),
+            }
+        }
+        Ok(served)
     }
 
     /// One wrong query or zone would fail the whole catalog's read, so each is tried alone first.

@@ -21,7 +21,7 @@ use crate::plan::table::RowFormat;
 use crate::plan::{Plan, Table};
 
 /// Where the members' methods miss no write, a read of all documents is only a safeguard.
-const TIME_BETWEEN_SAFEGUARDS: Duration = Duration::from_secs(3600);
+const TIME_BETWEEN_SAFEGUARDS: Duration = Duration::from_secs(24 * 3600);
 
 /// The document's table, and a warning for each thing that makes it dear.
 pub(super) fn document(
