@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::shop::{ORDERS, SHOP, shop};
 use crate::fixtures::Method;
+use crate::log::{self, Feed};
 use crate::rig::{Audit, Case, Database, Rig, matrix};
 
 #[test]
@@ -312,3 +313,24 @@ fn a_json_column_stays_json_under_every_method(case: Case, method: Method) {
     );
 }
 matrix!(a_json_column_stays_json_under_every_method: postgres(timestamp, flag), mysql(timestamp, flag));
+
+fn the_log_wakes_a_document_and_nothing_is_swept(case: Case) {
+    let rig = shop(case)
+        .with("interval = '1h'")
+        .with_tables("{ name = '*', method = 'log' }");
+    log::grant(&rig, "customers, products, orders, order_lines");
+    let mut process = log::start(&rig);
+    let mut feed = Feed::of(&rig);
+    rig.execute("UPDATE order_lines SET order_id = 3 WHERE id = 5");
+    let events = [
+        "u order_lines 5",
+        "u document.orders 2",
+        "u document.orders 3",
+    ];
+    feed.expect_logged(&mut process, &events);
+    assert_eq!(
+        rig.documents()["3"]["order_lines"][0]["products"]["title"],
+        "Net"
+    );
+}
+matrix!(the_log_wakes_a_document_and_nothing_is_swept: postgres, mysql);

@@ -19,6 +19,8 @@ use traffic::{Measured, Traffic};
 const MEMORY_LIMIT_MB: f64 = 100.0;
 /// A tool that is further behind at the end has not kept up.
 const LONGEST_LAG_SECONDS: f64 = 2.0;
+/// It falls behind, and takes several times as long to catch up.
+const DEBEZIUMS_SUSTAINED_SECONDS: u64 = 20;
 const PATIENCE_FOR_LOAD: Duration = Duration::from_secs(1800);
 
 #[derive(Clone, Args)]
@@ -29,7 +31,7 @@ pub struct LogOptions {
     /// Seconds of 1,000 commits a second, for the latency
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..))]
     latency_seconds: u64,
-    /// Seconds of writing as fast as one connection can
+    /// Seconds of writing as fast as one connection can; for Debezium at most 20
     #[arg(long, default_value_t = 300, value_parser = clap::value_parser!(u64).range(1..))]
     sustained_seconds: u64,
     /// Changes in the backlog; default: half of --rows
@@ -122,7 +124,9 @@ fn debezium(lab: &Lab, server: &Server, work: Work) -> Result<Measured> {
         wait_for(&worker.process, || server.has_reader())?;
         let traffic = Traffic::new(server, &topics, &topic)?;
         traffic.warm_up(lab.log.backlog(lab) / 20)?;
-        lab.log.measure(lab, &traffic, work)
+        let mut options = lab.log.clone();
+        options.sustained_seconds = options.sustained_seconds.min(DEBEZIUMS_SUSTAINED_SECONDS);
+        options.measure(lab, &traffic, work)
     };
     let measured = run().map_err(|error| format!("Debezium: {error}\n{}", worker.log()))?;
     worker.process.terminate()?;
