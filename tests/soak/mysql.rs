@@ -7,16 +7,40 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::fixtures::MIXED_SHOP;
-use crate::rig::{Database, Rig, shop};
+use crate::log::await_log;
+use crate::rig::{Database, Process, Rig, shop};
 use crate::support::{report, setting};
 
 #[test]
 fn kills_of_every_kind_lose_nothing_and_repeat_nothing() {
+    endure(
+        |source| source.capture(&MIXED_SHOP, "auto"),
+        |source, _| source.capture(&MIXED_SHOP, "0s"),
+    );
+}
+
+/// No sweep comes round to cover a key that was lost, so the running connector must be right.
+#[test]
+fn kills_lose_nothing_with_the_log_alone() {
+    let prepare = |source: &Rig| {
+        source.execute("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {name}");
+        let entry = |(name, _)| format!("{{ name = '{name}', method = 'log', sweep = 'never' }}");
+        source.set_tables(&MIXED_SHOP.map(entry).join(", "));
+    };
+    endure(prepare, |source, connector| {
+        await_log(connector);
+        connector.wait_for_fresh_cycle();
+        source.verify();
+    });
+}
+
+/// `settle` is called when the writers have stopped, and before the connector does.
+fn endure(prepare: fn(&Rig), settle: fn(&Rig, &mut Process)) {
     let seed = shop::seed();
     let mut rng = fastrand::Rng::with_seed(seed);
     let source =
         Rig::shop(Database::MySql).with("interval = '10ms'\nkafka.max_transaction_events = 200");
-    source.capture(&MIXED_SHOP, "auto");
+    prepare(&source);
     let target = Rig::empty_shop(Database::MySql);
     let apply = |options: &[&str]| {
         source
@@ -58,10 +82,10 @@ fn kills_of_every_kind_lose_nothing_and_repeat_nothing() {
     let commits = writers.stop();
     // A process that has only just begun does not yet handle signals.
     connector.wait_for_fresh_cycle();
+    settle(&source, &mut connector);
     connector.stop();
     subscriber.stop();
 
-    source.capture(&MIXED_SHOP, "0s");
     source.run_once();
     let events = source.settles().len();
     apply(&["--once"]).finish().succeeds();
