@@ -304,3 +304,54 @@ impl<T> TableKeys<T> {
         Logged::Keys(mark, Keys(seen.chain([Arc::new(unseen)]).collect()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A snapshot that sees the transactions up to `last`. Returns its mark, and how many keys it
+    /// must read; `None` for all rows.
+    fn read(
+        pending: &Pending<u32>,
+        published: Option<LogMark>,
+        last: u32,
+    ) -> (LogMark, Option<u64>) {
+        let mark = LogMark::next();
+        let mut state = pending.lock();
+        let table = state.tables.get_mut("t").unwrap();
+        table.file(mark, |transaction| *transaction <= last);
+        let logged = table.since(published, mark);
+        state.recount();
+        match logged {
+            Logged::Keys(_, keys) => (mark, Some(keys.distinct().count())),
+            _ => (mark, None),
+        }
+    }
+
+    #[test]
+    fn keys_that_were_given_up_cost_a_sweep_that_sees_them_and_is_published() {
+        let pending = Pending::new(Bell::default());
+        pending.lock().tables.insert("t".into(), TableKeys::new());
+        pending.trust("t");
+        let (start, _) = read(&pending, None, 0);
+        let long = "x".repeat(60_000);
+        for _ in 0..=MOST_KEY_BYTES / long.len() {
+            pending.push("t", &1, &[&long], false);
+        }
+        assert!(pending.lock().key_bytes < MOST_KEY_BYTES);
+
+        let (blind, _) = read(&pending, Some(start), 0);
+        assert_eq!(read(&pending, Some(blind), 1).1, None);
+        let (swept, keys) = read(&pending, Some(blind), 1);
+        assert_eq!(keys, None, "that sweep was not published");
+        pending.push("t", &2, &["a"], true);
+        let (last, keys) = read(&pending, Some(swept), 2);
+        assert_eq!(keys, Some(1));
+        assert_eq!(read(&pending, Some(last), 2).1, Some(0));
+        assert_eq!(
+            read(&pending, Some(swept), 2).1,
+            None,
+            "the marks went back"
+        );
+    }
+}
