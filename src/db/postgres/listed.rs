@@ -4,7 +4,7 @@
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
-use super::sql::{equals, from_text, joined, list};
+use super::sql::{collated, equals, from_text, joined, list};
 use super::values::types::PgType;
 use crate::db::text::put_quoted;
 use crate::plan::{Column, Table};
@@ -29,7 +29,8 @@ pub(super) fn holds_one_of(table: &Table, values: &Values) -> String {
     let name = |place: usize| format!("\"strandline value {place}\"");
     let places = || 0..columns.len();
     let matches = places().map(|place| {
-        let value = from_text(&name(place), &types[place].declared());
+        let text = collated(table, columns[place], &name(place));
+        let value = from_text(&text, &types[place].declared());
         equals(&identifier(&columns[place].name), &types[place], &value)
     });
     format!(

@@ -273,7 +273,8 @@ impl Statements<'_> {
 
     fn tracked_keys(&self) -> String {
         let columns = self.table.key_columns().zip(1..).map(|(column, place)| {
-            let value = from_text(&format!("key[{place}]"), &column.data_type.declared);
+            let text = collated(self.table, column, &format!("key[{place}]"));
+            let value = from_text(&text, &column.data_type.declared);
             format!("{value} AS {}", identifier(&column.name))
         });
         format!("SELECT {} FROM {}", list(columns), self.tracker())
@@ -351,6 +352,17 @@ pub(super) fn each_item(array: &str, to: &str, convert: impl Fn(&str) -> String)
                   FROM (SELECT {items} AS items, array_lower({array}, 1) AS first) made)
               WHEN {array} IS NOT NULL THEN {items} END"
     )
+}
+
+/// A text in the column's collation, if that holds unequal texts equal. The planner may drop the
+/// repeats among such texts by their own collation and then join, which gives a row for each.
+pub(super) fn collated(table: &Table, column: &Column, text: &str) -> String {
+    let mut attributes = table.source.relation.iter().flat_map(|it| &it.attributes);
+    if !attributes.any(|it| it.name == column.name && it.nondeterministic) {
+        return text.to_owned();
+    }
+    let (table, column) = (table.name.sql(), identifier(&column.name));
+    format!("(ARRAY[(NULL::{table}).{column}::text, {text}])[2]")
 }
 
 /// The way back from [`text_form`].

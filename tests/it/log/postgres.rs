@@ -195,6 +195,26 @@ fn keys_of_any_type_and_size_are_found_whatever_the_role_has_set() {
 }
 
 #[test]
+fn a_key_in_two_spellings_finds_its_row_once_as_under_the_tracker() {
+    let rig = Rig::new(TYPES);
+    for table in ["logged", "tracked"] {
+        rig.execute(&format!(
+            "CREATE TABLE {table} (a citext, b text COLLATE nocase, size int, PRIMARY KEY (a, b));
+             INSERT INTO {table} VALUES ('a', 'e', 0)"
+        ));
+    }
+    rig.configure("table = [{ name = 'logged', method = 'log' }, { name = 'tracked', method = 'tracker', sweep = 'never' }]");
+    rig.command(&["tracker", "install", "--url", &rig.owner_url()])
+        .succeeds();
+    grant(&rig, "logged");
+    let mut process = start(&rig);
+    rig.execute("BEGIN; UPDATE logged SET b = 'E'; UPDATE tracked SET b = 'E'; COMMIT");
+    process.wait_until("both are published", |_| rig.events().len() == 6);
+    process.stop();
+    rig.verify();
+}
+
+#[test]
 fn an_idle_connector_writes_nothing_and_its_slot_follows_other_writers() {
     let rig = Rig::new("CREATE TABLE quiet (id int PRIMARY KEY); CREATE TABLE loud (id int)")
         .with("table = [{ name = 'quiet', method = 'log' }]");
