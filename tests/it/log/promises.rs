@@ -26,19 +26,22 @@ pub fn the_log_wakes_the_cycle_and_other_tables_keep_their_interval(case: Case) 
     let mut process = start(&rig);
     let mut feed = Feed::of(&rig);
 
+    // The start may have left a ring for the shelf's family.
     rig.execute(
         "INSERT INTO other VALUES (1); INSERT INTO note VALUES (1, 1), (2, 2), (3, 3), (4, 40)",
     );
-    feed.expect_logged(&mut process, &["c note 1", "c note 2", "c note 3"]);
+    let swept = feed.expect(&mut process, &["c note 1", "c note 2", "c note 3"]);
+    assert!(swept.iter().all(|table| table == "shelf"), "{swept:?}");
     rig.execute(
         "BEGIN; UPDATE note SET size = 50 - size WHERE id = 1; UPDATE note SET size = 4 WHERE id = 4;
          UPDATE note SET id = 5 WHERE id = 2; UPDATE note SET size = size WHERE id = 3;
          INSERT INTO note VALUES (6, 6); DELETE FROM note WHERE id = 6; COMMIT",
     );
-    feed.expect_logged(
+    let swept = feed.expect(
         &mut process,
         &["d note 1", "c note 4", "d note 2", "c note 5"],
     );
+    assert!(swept.iter().all(|table| table == "shelf"), "{swept:?}");
 
     // A header under another method is read with its detail.
     rig.execute("BEGIN; INSERT INTO shelf VALUES (1); INSERT INTO box VALUES (1, 1); COMMIT");
@@ -46,8 +49,6 @@ pub fn the_log_wakes_the_cycle_and_other_tables_keep_their_interval(case: Case) 
         feed.expect(&mut process, &["c shelf 1", "c box 1"]),
         ["shelf"]
     );
-    rig.execute("TRUNCATE TABLE note");
-    feed.expect(&mut process, &["d note 3", "d note 4", "d note 5"]);
 
     process.stop();
     rig.publishes(&["c other 1"]);
@@ -99,6 +100,8 @@ pub fn many_keys_take_several_statements_and_too_many_a_sweep(case: Case) {
         feed.expect(&mut process, &["c item 2", "d item 5999"]),
         ["item"]
     );
+    rig.execute("TRUNCATE TABLE item");
+    feed.expect(&mut process, &["d item 1", "d item 2"]);
     process.stop();
 }
 
