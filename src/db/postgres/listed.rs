@@ -4,7 +4,7 @@
 
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 
-use super::sql::{equals, from_text, joined, list};
+use super::sql::{collated, equals, from_text, joined, list};
 use super::values::types::PgType;
 use crate::db::text::{put_quoted, texts_of, without_trailing_zeros};
 use crate::error::Result;
@@ -50,7 +50,7 @@ pub(super) fn holds_one_of(table: &Table, values: &Values) -> String {
         let PgType { sql, array, .. } = &types[place];
         // Without its modifier, which would round a value into another.
         let to = format!("{sql}{}", if *array { "[]" } else { "" });
-        let value = from_text(&name(place), &to);
+        let value = from_text(&collated(table, columns[place], &name(place)), &to);
         equals(&identifier(&columns[place].name), &types[place], &value)
     });
     format!(
