@@ -151,6 +151,19 @@ pub(crate) struct Row<'a> {
     pub(crate) place: u64,
 }
 
+impl<'a> Row<'a> {
+    /// A row that no back end has read.
+    pub(crate) fn of(key: &'a [u8], image: Result<&'a [u8], BadRow>) -> Self {
+        Self {
+            key,
+            image,
+            is_expected: true,
+            writer: 0,
+            place: 0,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct BadRow {
     pub(crate) fault: Fault,

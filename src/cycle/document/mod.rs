@@ -10,6 +10,7 @@ mod classes;
 mod content;
 mod level;
 mod links;
+mod loaded;
 mod nest;
 mod order;
 mod record;
@@ -21,6 +22,7 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::checkpoint::Checkpoint;
 use crate::plan::{Plan, Table};
 pub(super) use links::Links;
+pub(super) use loaded::Loaded;
 pub(super) use nest::Nester;
 pub(super) use touched::touched_roots;
 

@@ -7,6 +7,7 @@ use super::classes::{At, Join};
 use super::content::Flaw;
 use super::level::Level;
 use super::links::{Links, SORT_MEMORY, Side};
+use super::loaded::Loaded;
 use super::order::write_order;
 use super::record::RecordWriter;
 use super::rows::MemberRows;
@@ -22,6 +23,7 @@ const MAPS_BYTES: usize = 24 << 20;
 pub(in crate::cycle) struct Nester<'r, 'a> {
     snapshot: &'r mut dyn Snapshot,
     baseline: Baseline<'a>,
+    loaded: Option<Loaded<'r>>,
     /// No event holds a larger part.
     most_bytes: usize,
     room_for_maps: usize,
@@ -32,11 +34,13 @@ impl<'r, 'a> Nester<'r, 'a> {
     pub(in crate::cycle) fn new(
         snapshot: &'r mut dyn Snapshot,
         baseline: Baseline<'a>,
+        loaded: Option<Loaded<'r>>,
         limit: usize,
     ) -> Self {
         Self {
             snapshot,
             baseline,
+            loaded,
             // A row can be somewhat shorter in JSON. The diff goes by its exact size.
             most_bytes: limit.saturating_mul(2),
             room_for_maps: MAPS_BYTES,
@@ -57,13 +61,7 @@ impl<'r, 'a> Nester<'r, 'a> {
         let (rows, mut writer) = self.join_all(root, rows)?;
         rows.each(|row| {
             let image = writer.record(row)?.1;
-            visit(Row {
-                key: row.key,
-                image: image.map_err(Flaw::as_bad_row),
-                is_expected: true,
-                writer: 0,
-                place: 0,
-            })
+            visit(Row::of(row.key, image.map_err(Flaw::as_bad_row)))
         })
     }
 
@@ -85,9 +83,14 @@ impl<'r, 'a> Nester<'r, 'a> {
 
     fn all_rows(&mut self, member: &Member) -> Result<MemberRows<'a>> {
         let mut rows = MemberRows::new(self.baseline);
-        let all = Read::images(&Rows::All);
-        self.snapshot
-            .read(&member.reader, all, &mut |row| rows.push(member, row))?;
+        let push = &mut |row: Row| rows.push(member, row);
+        let (plan, reader) = (self.baseline.plan, &member.reader);
+        if !self
+            .loaded
+            .map_or(Ok(false), |it| it.read(plan, reader, push))?
+        {
+            self.snapshot.read(reader, Read::images(&Rows::All), push)?;
+        }
         Ok(rows)
     }
 

@@ -6,7 +6,8 @@ use super::task::Task;
 use crate::capture::quiet;
 use crate::cycle::diff::MirrorPrefilter;
 use crate::cycle::diff::bad_rows::BadRows;
-use crate::cycle::document::{Links, Nester};
+use crate::cycle::document::{Links, Loaded, Nester};
+use crate::delta::Delta;
 use crate::delta::diff::{MirrorRows, Oversized, candidate};
 use crate::delta::sort::Sorter;
 use crate::error::Result;
@@ -41,6 +42,8 @@ impl<'w> From<&'w Rows> for Wanted<'w> {
 pub(super) struct TableReader<'r, 'a> {
     pub(super) snapshot: &'r mut dyn Snapshot,
     pub(super) task: &'r mut Task<'a>,
+    /// The first loads that have gone to a sink, unless this is one.
+    pub(super) streamed: Option<&'r Delta>,
 }
 
 impl TableReader<'_, '_> {
@@ -136,7 +139,9 @@ impl TableReader<'_, '_> {
                 },
             }
         };
-        let nester = |snapshot| Nester::new(snapshot, baseline, limit);
+        let sound = &self.task.sound_members;
+        let loaded = self.streamed.map(|delta| Loaded { delta, sound });
+        let nester = |snapshot| Nester::new(snapshot, baseline, loaded, limit);
         match (rows.into(), &table.document) {
             (Wanted::Documents(root, keys), _) => {
                 nester(self.snapshot).read(root, Some(keys), visit)

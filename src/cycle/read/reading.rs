@@ -305,12 +305,17 @@ impl<'a> Reading<'a> {
             self.snapshot.unlock()?;
         }
         let started = Instant::now();
-        let delta = match sink {
-            Some(_) => &mut self.streamed,
-            None => &mut self.delta,
+        let (delta, streamed) = match sink {
+            Some(_) => (&mut self.streamed, None),
+            None => (&mut self.delta, Some(&self.streamed)),
         };
         let snapshot = self.snapshot.as_mut();
-        let sweep = follow_plan(&mut TableReader { snapshot, task }, delta, pace, sink);
+        let reader = &mut TableReader {
+            snapshot,
+            task,
+            streamed,
+        };
+        let sweep = follow_plan(reader, delta, pace, sink);
         task.read.sweep = sweep.map_err(|error| task.table.at_fault(error))?;
         task.read.took += started.elapsed();
         Ok(())

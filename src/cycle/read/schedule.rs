@@ -141,10 +141,12 @@ impl<'a> Schedule<'a> {
             self.put_off.insert(task.index, (task, awaited));
             return None;
         }
-        let mut read_members = members.iter().flat_map(|&member| &tasks[member]);
-        if task.plan == ReadPlan::Members && read_members.any(Task::has_unlisted_changes) {
+        let read_members = || members.iter().flat_map(|&member| &tasks[member]);
+        if task.plan == ReadPlan::Members && read_members().any(Task::has_unlisted_changes) {
             task.sweep_now(snapshot);
         }
+        let sound = read_members().filter(|it| !it.diff.bad_rows.any());
+        task.sound_members = sound.map(|it| it.index).collect();
         Some(task)
     }
 

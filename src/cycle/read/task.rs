@@ -1,6 +1,6 @@
 //! One table's part in a cycle: how it is read, and the marks that it has afterwards. Pure.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::RangeInclusive;
 
 use super::loading::{Loading, Slicing, Stage};
@@ -47,6 +47,8 @@ pub(super) struct Task<'a> {
     pub(super) added: Vec<RelationId>,
     /// The hashes of the keys that are to be published again.
     pub(super) repeated: HashSet<u64>,
+    /// For a document: its members that have no bad rows.
+    pub(super) sound_members: BTreeSet<usize>,
     /// Only known where the table is loaded, or read by several connections.
     pub(super) extent: Extent,
     /// The ranges in which all rows, or a slice of them, are read.
@@ -112,6 +114,7 @@ impl<'a> Task<'a> {
             marks,
             added: added.unwrap_or_default(),
             repeated,
+            sound_members: BTreeSet::new(),
             extent: Extent::default(),
             ranges: vec![ranges::Range::whole(Extent::default())],
             own_count: None,

@@ -127,7 +127,7 @@ fn every_path_to_a_table_leads_back_to_its_roots(case: Case) {
 }
 matrix!(every_path_to_a_table_leads_back_to_its_roots: postgres, mysql, sqlserver);
 
-/// More rows than are looked for by their values, and than are joined in memory.
+/// More rows than are looked for by their values.
 fn a_row_that_every_document_holds_changes_them_all(case: Case) {
     let rig = shop(case);
     let numbers = series(1000, 6499);

@@ -334,3 +334,18 @@ fn the_log_wakes_a_document_and_nothing_is_swept(case: Case) {
     );
 }
 matrix!(the_log_wakes_a_document_and_nothing_is_swept: postgres, mysql);
+
+/// Such a load is sent while it is read, and its rows are nested without a second read.
+#[test]
+fn a_large_first_load_gives_the_same_documents_as_a_read_of_their_own() {
+    let rig = shop(Case::postgres());
+    rig.execute(
+        "ALTER TABLE orders ADD due date DEFAULT 'infinity'; ALTER TABLE order_lines ADD note text;
+         INSERT INTO orders SELECT n, NULLIF(n % 3, 0), 'new' FROM generate_series(10, 6009) n;
+         INSERT INTO order_lines SELECT n, NULLIF(6009 - n % 6000, 500), 'oar', 1, repeat('x', 1700)
+             FROM generate_series(1000, 15999) n",
+    );
+    assert_eq!(rig.run_once().changes("document.orders"), [6003, 0, 0]);
+    rig.command(&["verify", "--table", "document.orders"])
+        .succeeds();
+}
