@@ -1,4 +1,4 @@
-//! What a two-way connector remembers of a table on one side, to tell accidents from edits. Pure.
+//! What a connector remembers of a table on one side, to tell accidents from edits. Pure.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,6 +23,17 @@ pub(crate) struct SideTable {
     /// than the last read.
     #[serde(skip)]
     pub(crate) has_unread_turn: bool,
+    /// What woken cycles have published since the last whole one. It is stored so that a restart
+    /// ends no hold.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) loss: Option<Loss>,
+}
+
+/// Of the `rows` that a table had after the last whole cycle, so many are gone.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Loss {
+    pub(crate) rows: u64,
+    pub(crate) lost: u64,
 }
 
 impl SideTable {

@@ -9,6 +9,7 @@ use crate::kafka::topics::Names;
 use crate::mirror::{Mirror, StateDir};
 use crate::observe::Observer;
 use crate::replay::Follower;
+use crate::source::log::Waking;
 
 pub(crate) struct Context {
     pub(crate) config: Arc<Config>,
@@ -19,8 +20,8 @@ pub(crate) struct Context {
     pub(crate) observer: Arc<Observer>,
     /// The process goes on until it is stopped.
     pub(crate) is_resident: bool,
-    /// The families of tables for which a log has woken this cycle. `None` in a whole cycle.
-    pub(crate) woken: Option<BTreeSet<usize>>,
+    /// Why a log has woken this cycle. `None` in a whole cycle.
+    pub(crate) woken: Option<Waking>,
     pub(crate) logged: Logged,
 }
 

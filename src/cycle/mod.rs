@@ -28,6 +28,7 @@ pub(crate) mod read;
 pub(crate) mod recover;
 pub(crate) mod schemas;
 mod transaction;
+mod turnover;
 pub(crate) mod two_way;
 
 use std::collections::BTreeMap;
@@ -48,6 +49,7 @@ use publish::Appendix;
 use publish::streamed::{Prepared, StreamedLoad};
 use read::outcome::CycleRead;
 use read::reading::{AnySnapshot, Reading};
+use read::woken::Rest;
 use transaction::Transaction;
 
 /// A leader that has recovered the topics of a plan.
@@ -66,8 +68,10 @@ pub(crate) struct Outcome {
     read_time: Duration,
     /// A load is not yet whole, or an outbox has more rows than one cycle takes.
     pub(crate) backlog: bool,
-    /// How long no log may wake each family of tables.
-    rests: BTreeMap<usize, Duration>,
+    /// By family of tables.
+    rests: BTreeMap<usize, Rest>,
+    /// How long it took to read the catalog.
+    planning_time: Duration,
 }
 
 impl<'a> Cycle<'a> {
@@ -87,7 +91,7 @@ impl<'a> Cycle<'a> {
 
     /// Steps 1 and 2. Without a `slice`, loads are read whole.
     fn read_and_diff(&self, snapshot: AnySnapshot, slice: Option<Duration>) -> Result<CycleRead> {
-        let reading = Reading::new(self.baseline(), snapshot, slice);
+        let reading = Reading::new(self.baseline(), snapshot, slice).minding(&self.leader.turnover);
         reading.woken_for(self.context.woken.clone()).run(None)
     }
 
@@ -141,6 +145,12 @@ impl<'a> Cycle<'a> {
                 if let Some(appendix) = appendix {
                     appendix.send(&mut transaction)?;
                 }
+                let Leader {
+                    checkpoint,
+                    turnover,
+                    ..
+                } = &mut *transaction.leader;
+                read.note_losses(plan, checkpoint, turnover)?;
                 let (audit, published) = publish::commit(transaction, plan, read, self.started)?;
 
                 // 5: promote, and then acknowledge.
@@ -162,6 +172,7 @@ impl<'a> Cycle<'a> {
             read_time: read.took,
             backlog: read.has_load_left() || read.has_outbox_backlog(),
             rests: read::woken::rests(plan, read),
+            planning_time: Duration::ZERO,
         })
     }
 

@@ -19,7 +19,9 @@ use crate::checkpoint::LogMark;
 use crate::source::log::{Bell, Followed, KeyList, Keys, Logged};
 
 /// For the keys of all tables. Beyond it, the table with the most is swept instead.
-const MOST_KEY_BYTES: usize = 8 << 20;
+const MOST_KEY_BYTES: usize = 16 << 20;
+/// A table that is not published, cycle after cycle, has its keys in no more lists than this.
+const MOST_LISTS: usize = 16;
 /// For the transactions that no snapshot has seen, as while no cycle succeeds.
 const MOST_UNSEEN: usize = 500_000;
 /// A commit that is in the log is usually visible this soon. For one that is not, as it waits for a
@@ -280,7 +282,15 @@ impl<T> TableKeys<T> {
             self.seen.clear();
             self.trust = Trust::After(mark);
         } else if seen.bytes() > 0 {
-            self.seen.push((mark, Arc::new(seen)));
+            let is_full = self.seen.len() >= MOST_LISTS;
+            match self.seen.last_mut().filter(|_| is_full) {
+                // Under a later mark, keys are only kept longer.
+                Some((filed, last)) => {
+                    *filed = mark;
+                    Arc::make_mut(last).extend_from(&seen, 0..seen.bytes());
+                }
+                None => self.seen.push((mark, Arc::new(seen))),
+            }
         }
     }
 

@@ -8,7 +8,7 @@ use super::agreement::{Offer, Terms};
 use super::catalog::Relation;
 use super::column::{Column, DataType};
 use super::dialect::Tracker;
-use super::document::Document;
+use super::document::{Document, Search};
 use super::fingerprint::Fingerprint;
 use crate::config::{Deletes, Side, TableConfig, TableName};
 use crate::delta::merge::Rule;
@@ -192,6 +192,17 @@ impl Table {
         let stored = self.source.relation.iter().filter(|it| it.is_stored());
         let mut attributes = stored.flat_map(|it| &it.attributes);
         attributes.any(|it| it.name == column && !it.indexed)
+    }
+
+    /// Whether the server may have to scan a table to find a few of these rows by their keys.
+    pub(crate) fn is_searched_by_scan(&self) -> bool {
+        match &self.document {
+            Some(document) => {
+                let mut ends = document.root.all().into_iter().flat_map(|it| it.ends());
+                ends.any(|end| end.search != Search::Indexed)
+            }
+            None => self.key_columns().all(|it| self.lacks_index(&it.name)),
+        }
     }
 
     /// The position of a column by this side's name for it, which its settings have too. Layouts

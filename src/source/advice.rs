@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Acknowledgement, Rows, Snapshot, Source};
+use crate::config::TableName;
 use crate::error::Result;
 use crate::plan::Table;
 use crate::plan::catalog::RelationId;
@@ -70,6 +71,10 @@ pub(crate) trait DryRun: Snapshot {
     /// For each table, why the log cannot serve it, where the catalog alone does not show that.
     fn log_obstacles(&mut self, tables: &[&Table]) -> Result<Vec<Option<String>>> {
         Ok(vec![None; tables.len()])
+    }
+    /// After that: the headers whose cascades into the table leave no trace in the log.
+    fn unlogged_cascades(&self, _table: &Table) -> Vec<TableName> {
+        Vec::new()
     }
 }
 

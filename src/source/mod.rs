@@ -64,6 +64,10 @@ pub(crate) trait Snapshot {
     fn catalog_version(&mut self, _plan: &Plan) -> Result<Option<String>> {
         Ok(None)
     }
+    /// Whether the last catalog was an earlier snapshot's, and so cost the server nothing.
+    fn has_reused_catalog(&self) -> bool {
+        false
+    }
     /// Whether a table or a column that the catalog lacks may only be hidden from our role.
     fn may_hide(&mut self, _table: &TableName, _column: Option<&str>) -> Result<bool> {
         Ok(false)

@@ -29,6 +29,12 @@ fn assert_not_swept(audit: &Audit, table: &str) {
 }
 
 #[test]
+fn the_log_is_refused() {
+    let rig = Rig::sqlserver(BERTHS).with_tables("{ name = 'berth', method = 'log' }");
+    rig.run_fails(2, &["method log is for PostgreSQL, MySQL and MariaDB"]);
+}
+
+#[test]
 fn a_rowversion_finds_a_late_commit_and_a_sweep_stands_behind_it() {
     let rig = Rig::sqlserver(
         "CREATE TABLE berth (id int PRIMARY KEY, note varchar(9), version rowversion)",

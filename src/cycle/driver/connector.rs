@@ -66,10 +66,12 @@ impl Connector {
 
         let Leadership { context, leader } = &self.leadership;
         // Without an outcome, `source.ready` has turned the cycle away.
-        let outcome = outcome.unwrap_or_else(|| Outcome {
+        let mut outcome = outcome.unwrap_or_else(|| Outcome {
             audit: empty_audit(&context.config, started),
             ..Outcome::default()
         });
+        let of_peer = self.peer.as_mut().map(Peer::take_planning_time);
+        outcome.planning_time = self.source.planner.take_time() + of_peer.unwrap_or_default();
         let mirror_bytes = leader.as_ref().map_or(0, |it| it.mirror.bytes_on_disk());
         context.observer.succeeded(&outcome.audit, mirror_bytes);
         context.observer.enter(Phase::Idle, None, None);

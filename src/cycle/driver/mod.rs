@@ -122,7 +122,7 @@ impl Driver {
             }
             self.connector.leadership.context.woken = match self.rest()? {
                 Woken::ForWholeCycle => None,
-                Woken::ForFamilies(families) => Some(families),
+                Woken::ForFamilies(waking) => Some(waking),
             };
         }
     }
@@ -223,7 +223,11 @@ impl Driver {
         self.standby = None;
         self.connector.allow_logs(&self.alarm.bell);
         let outcome = self.cycle()?;
-        self.alarm.let_rest(outcome.rests);
+        let is_woken = self.connector.context().woken.is_some();
+        self.alarm.let_rest(outcome.rests, is_woken);
+        if is_woken {
+            self.alarm.note_planning(outcome.planning_time);
+        }
         let audit = outcome.audit;
         let context = self.connector.context();
         // A log may wake many cycles a second.

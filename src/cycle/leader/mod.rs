@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 use super::context::Context;
 use super::schemas::bind::Binder;
 use super::schemas::ids::SchemaIds;
+use super::turnover::Turnover;
 use crate::checkpoint::TrackedCheckpoint;
 use crate::error::Result;
 use crate::mirror::Mirror;
@@ -27,6 +28,7 @@ pub(super) struct Leader {
 
     /// The outboxes from which we have deleted every row that the checkpoint lists.
     pub(super) emptied_outboxes: BTreeSet<String>,
+    pub(super) turnover: Turnover,
     is_settled: bool,
 }
 
@@ -44,6 +46,7 @@ impl Leader {
             state_topic,
             topics: ReadyTopics::new(),
             emptied_outboxes: BTreeSet::new(),
+            turnover: Turnover::default(),
             is_settled: true,
         })
     }

@@ -1,6 +1,7 @@
 //! A database together with its plan, which is kept in step with each snapshot's catalog.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::description::{Description, is_ready};
 use crate::capture::quiet::watched;
@@ -27,6 +28,7 @@ pub(crate) struct Planner {
     pub(crate) is_turned_away: bool,
     /// A log has woken this cycle, so new tables can wait for the next.
     pub(crate) is_woken: bool,
+    time: Duration,
 }
 
 /// A snapshot, and the plan of the tables as that snapshot has them.
@@ -110,6 +112,11 @@ impl PlannedSource {
 }
 
 impl Planner {
+    /// How long the catalog has been read since the last call.
+    pub(crate) fn take_time(&mut self) -> Duration {
+        std::mem::take(&mut self.time)
+    }
+
     /// Whether the last plan has found a table that its agreement does not know.
     pub(crate) fn is_beyond_agreement(&self) -> bool {
         self.last.iter().any(|last| last.plan.is_beyond_agreement)
@@ -131,7 +138,11 @@ impl Planner {
             return Ok(last.plan.clone());
         }
         failpoint::pass("before-catalog");
+        let started = Instant::now();
         let description = Description::read(snapshot, config, &lags)?;
+        if !snapshot.has_reused_catalog() {
+            self.time += started.elapsed();
+        }
         let plan = match reusable {
             Some(last) if last.description == description => last.plan.clone(),
             _ => {

@@ -6,6 +6,7 @@
 use super::outcome::{CycleRead, Rewritten};
 use super::reload::{Circumstances, Fates};
 use crate::checkpoint::Checkpoint;
+use crate::checkpoint::side::Loss;
 use crate::config::MaxDeletes;
 use crate::error::Result;
 use crate::plan::{Plan, Table};
@@ -23,6 +24,8 @@ pub(super) struct Evidence {
     /// How many rows the sides last agreed on.
     rows: u64,
     lost: u64,
+    /// With what woken cycles have passed on since the last whole one.
+    in_all: Option<Loss>,
     changed: u64,
     /// The changed rows whose stamp went back, beyond those that have won a conflict.
     older: u64,
@@ -61,6 +64,13 @@ impl Evidence {
         let is_cascade = self.has_lost_header && !self.was_held && lost < LEAST_CASCADE;
         // A table that is being loaded again passes half of its rows on the way.
         let is_unrestored = self.was_held && lost >= LEAST_ROWS;
+        let in_all = self.in_all.filter(|it| {
+            let is_cascade = self.has_lost_header && !self.was_held && it.lost < LEAST_CASCADE;
+            lost > 0
+                && !is_cascade
+                && self.allowed_share.is_none()
+                && is_mass_loss(it.lost, it.rows)
+        });
         let is_mass_loss = self.allowed_share.is_none()
             && !is_cascade
             && (is_mass_loss(lost, rows) || is_unrestored);
@@ -68,6 +78,11 @@ impl Evidence {
             Some(format!("was emptied (rows gone: {lost})"))
         } else if is_mass_loss {
             Some(format!("has lost {lost} of its {rows} rows"))
+        } else if let Some(Loss { rows, lost: all }) = in_all {
+            let passed = all.saturating_sub(lost);
+            Some(format!(
+                "has lost {all} of its {rows} rows (already deleted on both sides: {passed})"
+            ))
         } else if older >= LEAST_ROWS || (is_replaced && older > 0) {
             Some(format!(
                 "has stamps that went back, as after a reload from an older dump (rows: {older})"
@@ -126,7 +141,9 @@ pub(super) fn evidence(
     }
     let has_lost_header = plan.references.iter().any(|reference| {
         let header = reference.header.table;
-        reference.detail.table == index && header != index && read.delta.counts(header).deletes > 0
+        let mut earlier = read.tables[header].iter().flat_map(|it| it.loss);
+        let has_lost = read.delta.counts(header).deletes > 0 || earlier.any(|it| it.lost > 0);
+        reference.detail.table == index && header != index && has_lost
     });
     let definitions = [known.storage, found.storage].map(|it| it.map(|it| it.definition));
     // What happens while a table is held does not explain what it was held for.
@@ -153,6 +170,7 @@ pub(super) fn evidence(
         was_held,
         rows: state.digest.rows,
         lost: counts.deletes,
+        in_all: found.loss,
         changed,
         older: older.saturating_sub(known.conflicts_won),
         has_lost_header,

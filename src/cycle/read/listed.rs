@@ -9,6 +9,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::candidates::TableReader;
+use super::task::Task;
 use crate::delta::diff::candidate;
 use crate::delta::sort::Sorter;
 use crate::error::Result;
@@ -23,11 +24,15 @@ const ROWS_A_KEY: u64 = 4;
 /// So few keys are read whatever the table's size.
 const FEW_KEYS: u64 = 20_000;
 
+pub(super) fn are_too_many(task: &Task, keys: u64) -> bool {
+    keys > FEW_KEYS.max(task.published_rows() / ROWS_A_KEY)
+}
+
 /// `None` if a sweep costs less.
 pub(super) fn candidates(reader: &mut TableReader, keys: &Keys) -> Result<Option<Sorter>> {
     let table = reader.task.table;
     let keys = keys.distinct();
-    if keys.count() > FEW_KEYS.max(reader.task.published_rows() / ROWS_A_KEY) {
+    if are_too_many(reader.task, keys.count()) {
         return Ok(None);
     }
     reader.task.diff.enter(Phase::Read, Some(keys.count()));

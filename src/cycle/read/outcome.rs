@@ -8,7 +8,7 @@ use super::sink::Streamed;
 use crate::capture;
 use crate::capture::sweep::Comparison;
 use crate::checkpoint::load::Load;
-use crate::checkpoint::side::StorageId;
+use crate::checkpoint::side::{Loss, StorageId};
 use crate::checkpoint::sync::WaitingRows;
 use crate::checkpoint::{Checkpoint, Marks, ServerState, Stamp};
 use crate::config::Side;
@@ -77,6 +77,8 @@ pub(crate) struct CycleRead {
     pub(crate) is_continued: bool,
     /// A log has woken the cycle, which reads only some tables.
     pub(crate) is_woken: bool,
+    /// The families that such a cycle has left for a later sweep.
+    pub(crate) put_off: BTreeSet<usize>,
     pub(crate) delta: Delta,
     pub(crate) matching: Matching,
     /// The first loads that went to a sink, and how much it has sent. They precede `delta`.
@@ -115,6 +117,10 @@ pub(crate) struct TableRead {
     /// The table has other storage than at its last read, and no row is known to have come along.
     pub(crate) has_new_storage: bool,
     pub(crate) rewritten: Rewritten,
+    /// How many rows the mirror had before.
+    pub(crate) published_rows: u64,
+    /// With this read's deletes, where woken cycles have changed the table since a whole one.
+    pub(crate) loss: Option<Loss>,
 }
 
 /// How much of a two-way table has been written since its last read, with a change or without.

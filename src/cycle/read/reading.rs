@@ -20,6 +20,7 @@ use crate::checkpoint::side::StorageId;
 use crate::cycle::diff::Baseline;
 use crate::cycle::order::late::{self, Missed};
 use crate::cycle::planning::vanished;
+use crate::cycle::turnover::Turnover;
 use crate::cycle::{order, outbox};
 use crate::delta::Delta;
 use crate::delta::diff::DiffMode;
@@ -29,7 +30,7 @@ use crate::error::Result;
 use crate::failpoint;
 use crate::observe::lag::Lags;
 use crate::plan::Table;
-use crate::source::log::{Followed, Logged};
+use crate::source::log::{Followed, Logged, Waking};
 use crate::source::{Question, Rows, Since, Snapshot};
 
 /// Before a read of more than this, the locks on the tables that were read so far are given up.
@@ -46,8 +47,10 @@ pub(crate) struct Reading<'a> {
     ignores_direction: bool,
     /// The only families of tables that are read, due or not.
     families: Option<BTreeSet<usize>>,
-    /// The families for which a log has woken the cycle ahead of its time.
-    woken: Option<BTreeSet<usize>>,
+    /// `None` in a whole cycle.
+    woken: Option<Waking>,
+    put_off: BTreeSet<usize>,
+    turnover: Option<&'a Turnover>,
     delta: Delta,
     streamed: Delta,
     spool: Spool,
@@ -69,6 +72,8 @@ impl<'a> Reading<'a> {
             ignores_direction: false,
             families: None,
             woken: None,
+            put_off: BTreeSet::new(),
+            turnover: None,
             delta: baseline.new_delta(),
             streamed: baseline.new_delta(),
             spool: Spool::new(baseline.spill),
@@ -85,8 +90,14 @@ impl<'a> Reading<'a> {
         self
     }
 
-    pub(crate) fn woken_for(mut self, families: Option<BTreeSet<usize>>) -> Self {
-        self.woken = families;
+    pub(crate) fn woken_for(mut self, waking: Option<Waking>) -> Self {
+        self.woken = waking;
+        self
+    }
+
+    /// Without it, every delete since the last whole cycle counts as a loss.
+    pub(crate) fn minding(mut self, turnover: &'a Turnover) -> Self {
+        self.turnover = Some(turnover);
         self
     }
 
@@ -159,6 +170,14 @@ impl<'a> Reading<'a> {
             let read = outbox::read::read(snapshot, baseline, outbox, &mut self.spool);
             outboxes.push(read.map_err(|error| outbox.table.at_fault(error))?);
         }
+        let unknown = Turnover::default();
+        let turnover = self.turnover.unwrap_or(&unknown);
+        for task in tasks.iter_mut().flatten() {
+            task.read.published_rows = task.published_rows();
+            let changes = (&self.delta, task.index);
+            task.read.loss =
+                turnover.loss(baseline.checkpoint, task.table, config.side, changes)?;
+        }
         let server = open_transactions::server_state(&baseline.checkpoint.head.server, info);
         let loads = schedule.load_steps(&tasks, &server, info);
         let finish = |task: Option<Task>| Some(task?.finish(&server, info));
@@ -208,6 +227,7 @@ impl<'a> Reading<'a> {
             took: self.started.elapsed(),
             is_continued: head.open.is_some(),
             is_woken: self.woken.is_some(),
+            put_off: self.put_off,
             delta: self.delta,
             matching,
             streamed: self.streamed,
@@ -269,7 +289,7 @@ impl<'a> Reading<'a> {
 
     /// In the plan's order; `None` for a table that is not read. Tables that refer to each other
     /// are due together.
-    fn due_tasks(&self, mut logged: BTreeMap<usize, Logged>) -> Vec<Option<Task<'a>>> {
+    fn due_tasks(&mut self, mut logged: BTreeMap<usize, Logged>) -> Vec<Option<Task<'a>>> {
         let Baseline { config, plan, .. } = self.baseline;
         let task = |index| self.task(index, logged.remove(&index));
         let tasks: Vec<_> = (0..plan.tables.len()).map(task).collect();
@@ -279,8 +299,9 @@ impl<'a> Reading<'a> {
             Some(families) => families.clone(),
             None => due.map(|task| task.table.related.family).collect(),
         };
-        if let Some(rung) = &self.woken {
-            families = &families & &woken::families(&tasks, rung);
+        if let Some(waking) = &self.woken {
+            self.put_off = woken::put_off(&tasks, waking);
+            families = &families & &woken::families(&tasks, waking, &self.put_off);
         }
         let if_read = |task: Task<'a>| {
             let goes_out = task.table.settings().sync.direction.reads(config.side);

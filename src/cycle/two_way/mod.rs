@@ -25,7 +25,7 @@ mod suspicion;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::diff::Baseline;
 use super::leadership::Leadership;
@@ -68,6 +68,10 @@ impl Peer {
 
     pub(super) fn database(&mut self) -> &mut dyn Source {
         self.source.database.as_mut()
+    }
+
+    pub(super) fn take_planning_time(&mut self) -> Duration {
+        self.source.planner.take_time()
     }
 
     pub(super) fn disconnect(&mut self) {
@@ -404,7 +408,7 @@ fn read_peer(
         checkpoint: &checkpoint,
         ..cycle.baseline()
     };
-    let reading = Reading::new(baseline, snapshot, None);
+    let reading = Reading::new(baseline, snapshot, None).minding(&cycle.leader.turnover);
     match families {
         Some(families) => reading.of_families(families).run(None),
         None => reading.woken_for(cycle.context.woken.clone()).run(None),
@@ -449,8 +453,7 @@ fn combine(mut first: Outcome, second: Outcome) -> Outcome {
     first.backlog |= second.backlog;
     first.read_time += second.read_time;
     for (family, rest) in second.rests {
-        let longest = first.rests.entry(family).or_default();
-        *longest = rest.max(*longest);
+        first.rests.entry(family).or_default().add(rest);
     }
     first
 }

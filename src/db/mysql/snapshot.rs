@@ -315,6 +315,14 @@ impl ServerSnapshot for MySqlSnapshot<'_> {
         binlog.read(&view, self.opening.as_ref(), tables)
     }
 
+    fn has_reused_catalog(&self) -> bool {
+        self.is_unaltered
+    }
+
+    fn unlogged_cascades(&self, table: &Table) -> Vec<TableName> {
+        self.database.binlog.cascading_headers(table)
+    }
+
     fn log_access(&mut self, session: &Session) -> Result<Option<LogAccess>> {
         let view = View {
             session,

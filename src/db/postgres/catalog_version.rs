@@ -7,7 +7,7 @@ use super::session::Session;
 use super::sql::list;
 use crate::db::catalogs::members;
 use crate::error::Result;
-use crate::plan::Plan;
+use crate::plan::{Plan, Table};
 
 /// Each catalog, and the column by which its rows belong to a table.
 const OF_TABLES: [(&str, &str); 7] = [
@@ -28,7 +28,8 @@ const WHOLE: [&str; 4] = [
 
 /// `None` for a plan with a query, whose tables are not known.
 pub(super) fn read(session: &Session, plan: &Plan, has_schemas: bool) -> Result<Option<String>> {
-    if plan.all_tables().any(|it| it.source.relation.is_none()) {
+    let is_query = |table: &Table| table.source.relation.is_none() && table.document.is_none();
+    if plan.all_tables().any(is_query) {
         return Ok(None);
     }
     let ids = list(
@@ -51,6 +52,7 @@ pub(super) fn read(session: &Session, plan: &Plan, has_schemas: bool) -> Result<
             .map(checksum),
     );
     session.json_again(&format!(
-        "SELECT to_json(json_build_array({checksums})::text)::text"
+        "SELECT to_json(json_build_array(
+            {checksums}, current_setting('synchronous_standby_names'))::text)::text"
     ))
 }

@@ -67,6 +67,12 @@ pub(crate) trait ServerSnapshot {
     fn log_access(&mut self, _session: &Self::Session) -> Result<Option<LogAccess>> {
         Ok(None)
     }
+    fn unlogged_cascades(&self, _table: &Table) -> Vec<TableName> {
+        Vec::new()
+    }
+    fn has_reused_catalog(&self) -> bool {
+        false
+    }
     fn may_hide(
         &self,
         session: &Self::Session,

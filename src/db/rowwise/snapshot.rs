@@ -134,6 +134,10 @@ impl<S: ServerSnapshot> Snapshot for SqlSnapshot<'_, S> {
         rows.iter().map(config_row).collect()
     }
 
+    fn has_reused_catalog(&self) -> bool {
+        self.server.has_reused_catalog()
+    }
+
     fn spare(&mut self, tables: BTreeSet<String>) {
         self.spared = tables;
     }
@@ -348,6 +352,10 @@ impl<S: ServerSnapshot> DryRun for SqlSnapshot<'_, S> {
 
     fn log_access(&mut self) -> Result<Option<LogAccess>> {
         self.server.log_access(&self.session)
+    }
+
+    fn unlogged_cascades(&self, table: &Table) -> Vec<TableName> {
+        self.server.unlogged_cascades(table)
     }
 
     /// A dry run may not open the log, so this only asks about it.

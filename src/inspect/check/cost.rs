@@ -42,11 +42,19 @@ pub(super) fn of(table: &Table, snapshot: &SnapshotInfo, has_log: bool, rows: Op
     let lacks_index = needs.column.iter().any(|it| table.lacks_index(&it.name));
     let misses_imports =
         timeline.receives_imports() && !method.sees_imports(&timeline.position(), snapshot);
-    let (reads, because) = if needs.is_outbox || (needs.log && has_log) {
+    let (reads, because) = if needs.is_outbox {
         (Reads::ChangedRows, None)
+    } else if needs.log && has_log {
+        match table.is_searched_by_scan() {
+            true => (Reads::Scan, Some("its key has no index")),
+            false => (Reads::ChangedRows, None),
+        }
     } else if let Some(document) = &table.document {
         match document.is_blind {
             true => (Reads::AllRows, Some("its members' events hide a change")),
+            false if table.is_searched_by_scan() => {
+                (Reads::Scan, Some("no index serves one of its joins"))
+            }
             false => (Reads::ChangedRows, None),
         }
     } else if needs.log {

@@ -122,10 +122,26 @@ impl DatabaseCheck<'_> {
                 Some(cause) => self
                     .report
                     .warn(format!("{} is read by snapshot: {cause}", table.name)),
-                None => _ = served.insert(table.label.clone()),
+                None => {
+                    served.insert(table.label.clone());
+                    self.note_cascades(table);
+                }
             }
         }
         Ok(served)
+    }
+
+    fn note_cascades(&mut self, table: &Table) {
+        let headers = self.dry_run.unlogged_cascades(table);
+        let headers = Vec::from_iter(headers.iter().map(ToString::to_string)).join(" or ");
+        if !headers.is_empty() {
+            self.report.warn(format!(
+                "{}: cascades are not logged, so a delete or a new key in {headers} can cost a \
+                 sweep of it; if that is frequent, drop the foreign key's action, and have the \
+                 application write the details",
+                table.name
+            ));
+        }
     }
 
     /// One wrong query or zone would fail the whole catalog's read, so each is tried alone first.

@@ -9,6 +9,15 @@ use std::time::Instant;
 /// Tables go by their family in the plan, as those of one family are read together.
 pub(crate) type Families = BTreeMap<usize, Instant>;
 
+/// Why a cycle begins ahead of its time, and which families it must spare.
+#[derive(Clone)]
+pub(crate) struct Waking {
+    pub(crate) rung: BTreeSet<usize>,
+    pub(crate) resting: BTreeSet<usize>,
+    /// Their keys may be read, but their last sweep is too recent for another.
+    pub(crate) just_swept: BTreeSet<usize>,
+}
+
 /// Clones share one bell.
 #[derive(Clone, Default)]
 pub(crate) struct Bell(Arc<(Mutex<Families>, Condvar)>);

@@ -10,7 +10,7 @@ const MOST_BYTES_A_STATEMENT: usize = 512 << 10;
 
 /// Keys in the order in which they were written, perhaps repeated. Each is its length, then each
 /// text after its own length, and last a byte that says whether its row may be gone.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct KeyList(Vec<u8>);
 
 impl KeyList {

@@ -6,10 +6,15 @@
 mod bell;
 mod keys;
 
+use std::time::Duration;
+
 use crate::checkpoint::LogMark;
 use crate::plan::Table;
-pub(crate) use bell::Bell;
+pub(crate) use bell::{Bell, Waking};
 pub(crate) use keys::{KeyList, Keys};
+
+/// A table that is [`Logged::Starting`] for longer is `Unavailable`, so that `status` says why.
+pub(crate) const LONGEST_START: Duration = Duration::from_secs(5);
 
 /// A table whose method is `log`.
 #[derive(Clone, Copy)]

@@ -1,5 +1,7 @@
 //! The promises under `log`, in SQL that any database with a log takes.
 
+use std::time::{Duration, Instant};
+
 use super::{Feed, grant, start, swept};
 use crate::rig::shop::{self, Writers};
 use crate::rig::{Case, Rig, matrix, series};
@@ -77,6 +79,82 @@ pub fn keys_outlast_a_cycle_that_fails_and_a_table_that_is_held(case: Case) {
     feed.expect(&mut process, &["d parcel 2"]);
     process.stop();
     rig.verify();
+}
+
+#[test]
+fn deletes_in_batches_add_up_to_max_deletes_and_a_restart_ends_no_hold() {
+    let rig = Rig::new(
+        "CREATE TABLE item (id int PRIMARY KEY); INSERT INTO item SELECT generate_series(1, 10)",
+    );
+    grant(&rig, "item");
+    rig.configure(WOKEN_ONLY);
+    rig.configure("table = [{ name = 'item', method = 'log', max_deletes = '25%' }]");
+    let mut process = start(&rig);
+    let mut feed = Feed::of(&rig);
+    // Neither a row that comes and goes is lost, nor one that comes back. A new one hides no loss.
+    for step in ["c 11", "d 11", "d 1", "c 1", "d 2", "c 12", "d 3"] {
+        let (op, id) = step.split_once(' ').unwrap();
+        rig.execute(&match op {
+            "c" => format!("INSERT INTO item VALUES ({id})"),
+            _ => format!("DELETE FROM item WHERE id = {id}"),
+        });
+        feed.expect(&mut process, &[&format!("{op} item {id}")]);
+    }
+    rig.execute("DELETE FROM item WHERE id = 4");
+    process.wait_for_log("3 of its 10 rows are gone");
+    process.stop();
+    let mut process = rig.launch(&["run"]).spawn();
+    process.wait_for_log("3 of its 10 rows are gone");
+    rig.command(&["allow-deletes", "item"]).succeeds();
+    feed.expect(&mut process, &["d item 4"]);
+    rig.execute("DELETE FROM item WHERE id = 5");
+    feed.expect(&mut process, &["d item 5"]);
+}
+
+#[test]
+fn a_table_rests_after_a_scan_for_its_keys_and_between_sweeps() {
+    const SLOW: Duration = Duration::from_millis(200);
+    let rig = Rig::new(
+        "CREATE TABLE item (id int PRIMARY KEY);
+         CREATE TABLE heap (id int NOT NULL); ALTER TABLE heap REPLICA IDENTITY FULL;
+         CREATE FUNCTION slow(id int) RETURNS bool STABLE LANGUAGE sql
+             AS 'SELECT pg_sleep(CASE id WHEN 0 THEN 0.2 ELSE 0 END) IS NOT NULL'",
+    );
+    grant(&rig, "item, heap");
+    rig.configure(WOKEN_ONLY);
+    rig.configure(
+        "table = [{ name = 'heap', method = 'log', key = ['id'], where = 'public.slow(id)' },
+                  { name = 'item', method = 'log', where = 'public.slow(id)' }]",
+    );
+    let tables = &rig.report(&["check"], 0)["tables"];
+    let reads = [0, 1].map(|it| &tables[it]["cost"]["reads"]);
+    assert_eq!(reads, ["scan", "changed_rows"]);
+
+    let mut process = start(&rig);
+    let mut feed = Feed::of(&rig);
+    for [slow, next, first, second] in [
+        [
+            "INSERT INTO heap VALUES (0)",
+            "INSERT INTO heap VALUES (1)",
+            "c heap 0",
+            "c heap 1",
+        ],
+        [
+            "TRUNCATE item; INSERT INTO item VALUES (0)",
+            "TRUNCATE item",
+            "c item 0",
+            "d item 0",
+        ],
+    ] {
+        process.pause_at("after-commit");
+        rig.execute(&format!("BEGIN; {slow}; COMMIT"));
+        process.wait_at("after-commit");
+        rig.execute(next);
+        let started = Instant::now();
+        process.resume("after-commit");
+        feed.expect(&mut process, &[first, second]);
+        assert!(started.elapsed() >= 4 * SLOW, "no rest after {slow}");
+    }
 }
 
 matrix!(many_keys_take_several_statements_and_too_many_a_sweep: postgres);
@@ -171,11 +249,48 @@ pub fn either_side_of_a_pair_wakes_the_cycle(case: Case) {
     feed.expect_logged(&mut process, &["u contact 1", "u contact 1"]);
     peer.execute("DELETE FROM contact WHERE id = 2");
     feed.expect_logged(&mut process, &["d contact 2"]);
-    process.stop();
     for side in [&source, &peer] {
         assert_eq!(
             side.column("SELECT concat(id, phone, address) FROM contact"),
             ["112"]
         );
     }
+
+    // MySQL logs no update that changes nothing, so such a delivery must not count as made.
+    if peer.is_mysql() {
+        peer.execute(
+            "CREATE TRIGGER cap BEFORE UPDATE ON contact FOR EACH ROW
+             SET NEW.phone = IF(@strandline_two_way, OLD.phone, NEW.phone)",
+        );
+        peer.execute("UPDATE contact SET address = 3");
+        feed.expect(&mut process, &["u contact 1"]);
+        source.execute("UPDATE contact SET phone = 7");
+        process.wait_for_log("new conflicts of the kind");
+        let conflicts = source.command(&["conflicts"]).succeeds().stdout;
+        assert!(
+            conflicts.contains("add the column to `ignore`"),
+            "{conflicts}"
+        );
+        peer.execute("DROP TRIGGER cap");
+    }
+
+    source.execute(&format!(
+        "INSERT INTO contact SELECT n, 0, 0 FROM {}",
+        series(11, 19)
+    ));
+    process.wait_until("the peer has the rows", |_| {
+        peer.value("SELECT count(*) FROM contact") == "10"
+    });
+    process.stop();
+    let mut process = start(&source);
+    let mut feed = Feed::of(&source);
+    peer.execute("DELETE FROM contact WHERE id > 16");
+    feed.expect(
+        &mut process,
+        &["d contact 17", "d contact 18", "d contact 19"],
+    );
+    peer.execute("DELETE FROM contact WHERE id > 14");
+    process.wait_for_log("on the peer, ");
+    process.stop().says(&["has lost 5 of its 10 rows"]);
+    assert_eq!(source.value("SELECT count(*) FROM contact"), "7");
 }

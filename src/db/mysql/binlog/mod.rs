@@ -15,15 +15,18 @@ mod statement;
 mod stream;
 mod writes;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::history::Vitals;
 use super::server::ServerFacts;
 use super::session::Session;
+use crate::config::TableName;
 use crate::error::Result;
+use crate::plan::Table;
 use crate::source::advice::LogAccess;
-use crate::source::log::{Bell, Followed, Logged};
+use crate::source::log::{Bell, Followed, LONGEST_START, Logged};
 use access::Access;
 pub(super) use horizon::Bookmark;
 use horizon::{Horizon, Position};
@@ -35,6 +38,8 @@ const ANSWERS_HOLD_FOR: Duration = Duration::from_secs(3);
 /// A stream that begins while nothing is committing is trusted at once, which saves a sweep.
 const TRIES_FOR_A_QUIET_START: usize = 50;
 const NO_END: &str = "the server does not say where its binary log ends";
+const SLOW_START: &str = "the log waits for a transaction that was committing or prepared when it \
+    began to follow the table; end it, as found by SHOW PROCESSLIST or XA RECOVER";
 
 #[derive(Default)]
 pub(super) struct Binlog {
@@ -44,6 +49,8 @@ pub(super) struct Binlog {
     survey: Option<Survey>,
     /// With a name for the server that it comes from.
     stream: Option<(String, Stream)>,
+    /// By label, since when each table has been starting.
+    starting: BTreeMap<String, Instant>,
 }
 
 /// What was read before a snapshot.
@@ -174,6 +181,7 @@ impl Binlog {
         opening: Option<&Opening>,
         tables: &[Followed],
     ) -> Result<Vec<Logged>> {
+        let earlier = std::mem::take(&mut self.starting);
         if tables.is_empty() {
             self.stream = None;
             return Ok(Vec::new());
@@ -184,7 +192,13 @@ impl Binlog {
         };
         let mut surveyed = self.layouts(view, tables)?;
         for (layout, Followed { table, .. }) in surveyed.iter_mut().zip(tables) {
-            if let Err(cause) = access.check_database(&table.name.schema) {
+            let headers = layout.iter().flat_map(|it| &it.headers).map(|it| &it.name);
+            let passes = |name: &TableName| access.check_database(&name.schema);
+            let passed = [&table.name]
+                .into_iter()
+                .chain(headers)
+                .try_for_each(passes);
+            if let Err(cause) = passed {
                 *layout = Err(cause);
             }
         }
@@ -200,7 +214,30 @@ impl Binlog {
             Ok(_) => taken.next().unwrap_or(Logged::Starting),
             Err(cause) => Logged::Unavailable(cause),
         };
-        Ok(surveyed.into_iter().map(answer).collect())
+        let mut logged = Vec::from_iter(surveyed.into_iter().map(answer));
+        for (Followed { table, .. }, logged) in tables.iter().zip(&mut logged) {
+            let Logged::Starting = logged else { continue };
+            let since = earlier
+                .get(&table.label)
+                .copied()
+                .unwrap_or_else(Instant::now);
+            self.starting.insert(table.label.clone(), since);
+            if self.stream.is_some() && since.elapsed() >= LONGEST_START {
+                *logged = Logged::Unavailable(SLOW_START.to_owned());
+            }
+        }
+        Ok(logged)
+    }
+
+    /// The tables whose writes cascade into this one, as of the last [`Self::read`].
+    pub(super) fn cascading_headers(&self, table: &Table) -> Vec<TableName> {
+        let layouts = self
+            .survey
+            .iter()
+            .flat_map(|it| it.layouts.iter().flatten());
+        let own = layouts.filter(|it| it.label == table.label);
+        let headers = own.flat_map(|it| &it.headers);
+        headers.map(|it| it.name.clone()).collect()
     }
 
     fn layouts(

@@ -20,7 +20,7 @@ use crate::db::kept::Kept;
 use crate::db::watch::lock;
 use crate::error::{Kind, Result};
 use crate::plan::Table;
-use crate::source::log::{Bell, Followed, Logged};
+use crate::source::log::{Bell, Followed, LONGEST_START, Logged};
 use crate::{failpoint, stop};
 use pgoutput::{Route, Routes, Xid};
 use stream::{Phase, Stream};
@@ -40,6 +40,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const FAR_BEHIND: u64 = 1 << 30;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const SLOW_START: &str = "the log waits for a transaction that is older than its slot, or than the \
+    table's last change; end it, as found in pg_stat_activity or pg_prepared_xacts";
 
 pub(super) struct Log {
     address: Address,
@@ -218,19 +220,30 @@ impl Log {
             }
             if let Some(failure) = &self.failure {
                 *logged = Logged::Unavailable(failure.cause.clone());
+            } else if self.has_waited(table) >= Some(LONGEST_START) {
+                *logged = Logged::Unavailable(SLOW_START.to_owned());
             }
         }
         Ok(logged)
     }
 
-    /// When a table that is not served may be. A stream that is opening rings by itself.
+    fn has_waited(&self, table: &Table) -> Option<Duration> {
+        let known = self.open.as_ref()?.tables.get(&table.label)?;
+        Some(known.since.elapsed())
+    }
+
+    /// When a table that is not served may be, or its start is overdue. A stream that has opened
+    /// rings by itself.
     fn next_look(&self, table: &Table) -> Option<Instant> {
         let Some(open) = &self.open else {
             return self.failure.as_ref().map(|failure| failure.retry_at);
         };
-        let waited = open.tables.get(&table.label)?.since.elapsed();
-        let pause = (waited / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        (open.stream.phase() != Phase::Opening).then(|| Instant::now() + pause)
+        let waited = self.has_waited(table)?;
+        let pause = match open.stream.phase() {
+            Phase::Opening => LONGEST_START.checked_sub(waited)?,
+            _ => (waited / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE),
+        };
+        Some(Instant::now() + pause)
     }
 
     fn open_stream(&self, survey: &Survey, bell: &Bell, tables: &[Followed]) -> Open {

@@ -147,6 +147,9 @@ fn a_cascade_sweeps_only_the_details_that_it_can_reach() {
     );
     running.process.stop();
     rig.verify_history();
+    let warnings = mysql::in_public(&rig.report(&["check"], 0)["warnings"].to_string());
+    let sweep = "p_order: cascades are not logged, so a delete or a new key in public.region or public.store";
+    assert!(warnings.contains(sweep), "{warnings}");
 
     rig.execute("REVOKE SELECT ON {name}db.* FROM {name}; GRANT SELECT ON p_order TO {name}");
     let rig = rig.with_tables("{ name = 'p_order', method = 'log' }");

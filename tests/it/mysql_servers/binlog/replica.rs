@@ -63,6 +63,7 @@ impl Replica {
                 "--log-bin=bin",
                 "--log-slave-updates",
                 "--binlog-format=ROW",
+                "--binlog-ignore-db=unlogged",
             ])
             .args(["--character-set-server=utf8mb4", &format!("--port={port}")]);
         let replica = Self {
@@ -191,6 +192,17 @@ fn a_replica_is_read_by_its_log_and_by_stamps_and_is_swept_in_doubt() {
     running.has_found(&["stamped 1/0/0 keys"]);
     running.process.stop();
     rig.verify();
+
+    replica.execute(&rig.expand(
+        "CREATE DATABASE unlogged; CREATE TABLE unlogged.header (id int PRIMARY KEY);
+         GRANT SELECT ON unlogged.* TO {name}; SET foreign_key_checks = 0;
+         ALTER TABLE {name}db.logged ADD FOREIGN KEY (id) REFERENCES unlogged.header (id) ON DELETE CASCADE",
+    ));
+    let warnings = rig.report(&["check"], 0)["warnings"].to_string();
+    assert!(
+        warnings.contains("leaves out the database unlogged"),
+        "{warnings}"
+    );
 
     let monitor = if is_mariadb() {
         "REPLICA MONITOR"
