@@ -32,6 +32,13 @@ pub fn start(rig: &Rig) -> Process {
     process
 }
 
+/// Returns when all that is committed has been published. A woken cycle may put off a sweep, which
+/// the next one then makes.
+#[track_caller]
+pub fn catch_up(process: &mut Process) {
+    (0..2).for_each(|_| process.wait_for_fresh_cycle());
+}
+
 /// The events of a running connector, a few at a time.
 pub struct Feed<'a> {
     rig: &'a Rig,

@@ -12,7 +12,7 @@ use crate::plan::Plan;
 
 impl CycleRead {
     /// Adds what a woken cycle publishes to its tables' losses. A whole cycle begins them anew.
-    pub(in crate::cycle) fn note_losses(
+    pub(crate) fn note_losses(
         &self,
         plan: &Plan,
         checkpoint: &mut Checkpoint,

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{Feed, grant, start, swept};
+use super::{Feed, catch_up, grant, start, swept};
 use crate::random_schemas::rows::Dump;
 use crate::random_schemas::schema::Schema;
 use crate::random_schemas::values::TYPES;
@@ -131,7 +131,7 @@ fn keys_of_any_type_and_size_are_found_whatever_the_role_has_set() {
     let mut events = 0;
     let mut publishes = |process: &mut Process, sql: &str, count: usize| {
         rig.execute(sql);
-        process.wait_for_fresh_cycle();
+        catch_up(process);
         events += count;
         assert_eq!(rig.events().len(), events, "after {sql}");
     };
@@ -301,7 +301,7 @@ fn random_schemas_under_random_writes_and_kills_fold_to_their_source() {
         let mut process = start(&rig);
         let earlier = rig.records("{name}.audit").len();
         (0..6).for_each(|_| write(|writer| writer.change()));
-        process.wait_for_fresh_cycle();
+        catch_up(&mut process);
         process.stop();
 
         let audits = rig.records("{name}.audit");

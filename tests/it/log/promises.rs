@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Feed, grant, start, swept};
+use super::{Feed, catch_up, grant, start, swept};
 use crate::rig::shop::{self, Writers};
 use crate::rig::{Case, Rig, matrix, series};
 
@@ -197,7 +197,7 @@ pub fn a_busy_shop_keeps_every_promise_through_kills(case: Case) {
     let sweeps = swept(&rig, |_| true).len();
     writers.wait_for_commits(40);
     writers.stop();
-    process.wait_for_fresh_cycle();
+    catch_up(&mut process);
     process.stop();
     if rig.is_postgres() {
         assert_eq!(swept(&rig, |_| true).len(), sweeps);

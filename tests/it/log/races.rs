@@ -1,7 +1,7 @@
 //! A commit reaches the log and the snapshots at different times, and in either order.
 
 use super::promises::busy_shop;
-use super::{Feed, grant, start};
+use super::{Feed, catch_up, grant, start};
 use crate::rig::shop::{self, Writers};
 use crate::rig::{Case, Rig, matrix};
 
@@ -63,7 +63,7 @@ fn a_slot_that_is_dropped_under_writes_loses_and_repeats_nothing() {
     }
     writers.wait_for_commits(10);
     writers.stop();
-    process.wait_for_fresh_cycle();
+    catch_up(&mut process);
     process.stop().says(&["the log cannot be read"]);
     rig.verify();
     rig.wait_for(&format!("SELECT count(*) = 0 {ours}"));
