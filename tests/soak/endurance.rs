@@ -136,7 +136,8 @@ fn endure(prepare: fn(&Rig) -> String) -> Soak {
     rig.wait_for(&format!(
         "SELECT now() > '{swept_by}' AND NOT EXISTS (TABLE outbox)"
     ));
-    connector.wait_for_fresh_cycle();
+    // A woken cycle may put off a sweep, which the next one makes.
+    (0..2).for_each(|_| connector.wait_for_fresh_cycle());
     let events = rig.verify();
     let announcements = assert_each_announcement_once_and_in_order(rig);
 

@@ -29,7 +29,8 @@ fn kills_lose_nothing_with_the_log_alone() {
     };
     endure(prepare, |source, connector| {
         await_log(connector);
-        connector.wait_for_fresh_cycle();
+        // A woken cycle may put off a sweep, which the next one makes.
+        (0..2).for_each(|_| connector.wait_for_fresh_cycle());
         source.verify();
     });
 }
