@@ -35,6 +35,8 @@ pub(super) struct Batcher {
     batch_keys: KeySet,
     batch_bytes: usize,
     queue: Queue<Mutation, KeySet>,
+    /// How many events still waited after they were last tried.
+    left_by_last_try: usize,
     policy: OnRefused,
     hopeless: Hopeless,
     lot: Lot,
@@ -57,6 +59,7 @@ impl Batcher {
             batch_keys: KeySet::default(),
             batch_bytes: 0,
             queue,
+            left_by_last_try: 0,
             policy,
             hopeless: Hopeless::new(),
             lot,
@@ -139,6 +142,7 @@ impl Batcher {
         }
         if self.is_empty() {
             self.hopeless.clear();
+            self.left_by_last_try = 0;
         }
         Ok(())
     }
@@ -153,9 +157,31 @@ impl Batcher {
         }
     }
 
+    /// Tries what waits, alone and in rings.
+    fn retry(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.bring_waiting_up_to_date();
+        // Unless such a row is parked, nothing commits until an event has replaced it.
+        if self.policy == OnRefused::Park || first_hopeless(&self.queue).is_none() {
+            self.queue.retry(&mut SinkWriter {
+                sink,
+                policy: self.policy,
+                hopeless: &mut self.hopeless,
+            })?;
+        }
+        self.left_by_last_try = self.queue.waiting().len();
+        Ok(())
+    }
+
+    /// A large batch may depend on the few events that wait, and each of its rows would then be
+    /// refused alone. Those events must have doubled, so that all tries cost as much as two.
+    fn is_worth_retrying_before(&self, batch: &[Mutation]) -> bool {
+        let waiting = self.queue.waiting().len();
+        waiting > 2 * self.left_by_last_try && batch.len() > waiting
+    }
+
     /// Writes all that can be written of what waits.
     fn settle(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        self.bring_waiting_up_to_date();
+        self.retry(sink)?;
         let policy = self.policy;
         let writer = &mut SinkWriter {
             sink,
@@ -163,10 +189,6 @@ impl Batcher {
             hopeless: &mut self.hopeless,
         };
         let queue = &mut self.queue;
-        // Unless such a row is parked, nothing commits until an event has replaced it.
-        if policy == OnRefused::Park || first_hopeless(queue).is_none() {
-            queue.retry(writer)?;
-        }
         let count = queue.waiting().len();
         for waiting in supersede(queue.take_waiting()) {
             queue.hold(waiting);
@@ -259,6 +281,9 @@ impl Batcher {
         let mut batch = std::mem::take(&mut self.batch);
         self.batch_keys.clear();
         self.batch_bytes = 0;
+        if self.is_worth_retrying_before(&batch) {
+            self.retry(sink)?;
+        }
         let is_free = !batch.iter().any(|mutation| self.queue.blocks(mutation));
         if batch.is_empty() || (is_free && sink.write_in_bulk(&mut batch)?) {
             batch.clear();

@@ -12,6 +12,7 @@ mod outbox;
 mod resident;
 mod shapes;
 mod sqlserver;
+mod targets;
 mod two_way;
 mod waiting;
 
@@ -41,8 +42,12 @@ pub enum Scenario {
     DebeziumAvro,
     /// Rebuilding a lost state directory
     Rebuild,
-    /// `apply --once`, beside COPY FROM
+    /// `apply --once`, beside COPY FROM, and its updates beside one UPDATE
     Apply,
+    /// The same to MariaDB, beside LOAD DATA and one UPDATE
+    MysqlApply,
+    /// `apply --once` of a load whose small tables refer to each other, beside one without the ring
+    Ring,
     /// `apply --once` to a webhook, beside a bare client that posts the same bodies
     Webhook,
     /// `apply --once` by routes to an API with 20 ms of delay, beside a bare client
@@ -108,7 +113,9 @@ impl Scenario {
             Self::Json => loads::json(lab),
             Self::DebeziumAvro => loads::beside_debezium_in_avro(lab),
             Self::Rebuild => loads::rebuild(lab),
-            Self::Apply => loads::apply(lab),
+            Self::Apply => loads::apply(lab).and_then(|()| targets::postgres_updates(lab)),
+            Self::MysqlApply => targets::mysql(lab),
+            Self::Ring => targets::ring(lab),
             Self::Webhook => http::webhook(lab),
             Self::Routes => http::routes(lab),
             Self::Tenfold => loads::tenfold(lab),

@@ -130,6 +130,94 @@ fn rings_and_swaps_within_one_table_go_in_and_are_checked() {
 }
 
 #[test]
+fn rows_that_share_a_statement_are_found_exactly_and_keep_what_does_not_change() {
+    let tables = "CREATE TABLE line (code varchar(9) COLLATE utf8mb4_general_ci, day date,
+             at datetime(3), seen timestamp(6) DEFAULT '2020-01-01', tag varbinary(4),
+             price decimal(30,2), n bigint unsigned, note text, kg double, place int UNIQUE,
+             stamp timestamp(6) NULL ON UPDATE now(6), KEY (code));
+         CREATE TABLE log (n int, note varchar(9) COLLATE utf8mb4_general_ci)";
+    let key = "['code', 'day', 'at', 'seen', 'tag', 'price', 'n']";
+    let source = Rig::mysql(tables).with_tables(&format!(
+        "{{ name = 'line', key = {key} }}, {{ name = 'log', key = 'all' }}"
+    ));
+    let target = Rig::mysql(&format!(
+        "{tables}; ALTER TABLE line ADD CHECK (kg < 100); CREATE TABLE gone (place int);
+         CREATE TRIGGER note_delete AFTER DELETE ON line FOR EACH ROW
+             INSERT INTO gone VALUES (OLD.place)"
+    ));
+    let follows = |change: &str| {
+        source.cycle(change);
+        applies_and_verifies(&source, &target, &[]);
+    };
+    follows(&format!(
+        "INSERT INTO line SELECT ELT(1 + n % 3, 'é', 'a', 'B '), '2020-01-01' + INTERVAL n % 2 DAY,
+             '2020-01-01' + INTERVAL n % 5 * 100000 MICROSECOND, '2021-01-01' + INTERVAL n % 7 DAY,
+             UNHEX(HEX(250 + n % 4)), 1234567890123456789012345.5 + n % 2, 18446744073709551615 - n,
+             NULL, 0, n, '2020-01-01' FROM {};
+         INSERT INTO log VALUES (1, 'a'), (1, 'a'), (1, 'A'), (1, 'a '), (2, NULL), (3, NULL),
+             (NULL, NULL), (4, 'b'), (4, 'b'), (5, 'c'), (6, 'c')",
+        series(1, 300)
+    ));
+    follows(
+        "UPDATE line SET note = IF(place % 2, REPEAT('ü', place), NULL), kg = 1e0 / place, stamp = stamp;
+         DELETE FROM log WHERE BINARY note = 'a' OR note IS NULL AND NOT n <=> 3 OR n = 5",
+    );
+    follows(
+        "UPDATE line SET place = place + 1 ORDER BY place DESC; DELETE FROM log WHERE n = 4 LIMIT 1",
+    );
+    assert_eq!(target.value("SELECT count(*) FROM gone"), "0");
+    follows("DELETE FROM line WHERE place % 4 = 0");
+
+    target.execute("INSERT INTO log VALUES (1, 'a'), (1, 'a'), (4, 'b'), (NULL, NULL), (6, 'C')");
+    source.apply(&target, &["--reload"]);
+    target.assert_equals(&source, &["line", "log"]);
+    source.cycle("UPDATE line SET kg = IF(place = 77, 100, 1)");
+    source.try_apply(&target, &[]).fails(1, &["refuses"]);
+}
+
+#[test]
+fn rows_behind_a_ring_and_updates_take_few_statements() {
+    let tables = "CREATE TABLE shop (id int PRIMARY KEY, boss int);
+         CREATE TABLE clerk (id int PRIMARY KEY, shop int, FOREIGN KEY (shop) REFERENCES shop (id));
+         ALTER TABLE shop ADD FOREIGN KEY (boss) REFERENCES clerk (id);
+         CREATE TABLE sale (id int, code varchar(9), clerk int, n int, PRIMARY KEY (id, code),
+             FOREIGN KEY (clerk) REFERENCES clerk (id))";
+    let (source, target) = (Rig::mysql(tables), Rig::mysql(tables));
+    source.cycle(&format!(
+        "SET foreign_key_checks = 0; INSERT INTO shop VALUES (1, 1); INSERT INTO clerk VALUES (1, 1);
+         INSERT INTO sale SELECT n, 'a', 1, 0 FROM {}",
+        series(1, 2000)
+    ));
+    source.cycle("UPDATE sale SET n = id");
+
+    let (relay, url) = relayed(&target);
+    let writes = Arc::new(AtomicUsize::new(0));
+    let counter = writes.clone();
+    relay.edit_answers(move |_, answer| {
+        let text = String::from_utf8_lossy(answer);
+        let answers = ["Rows matched", "constraint fails"].map(|it| text.matches(it).count());
+        counter.fetch_add(answers.iter().sum(), Relaxed);
+    });
+    source
+        .command(&["apply", "--once", "--target", &url])
+        .succeeds();
+    target.assert_equals(&source, &["shop", "clerk", "sale"]);
+    let writes = writes.load(Relaxed);
+    assert!((1..50).contains(&writes), "{writes} updates and refusals");
+}
+
+/// With the URL that leads through it.
+fn relayed(target: &Rig) -> (Relay, String) {
+    let (host, port) = target.host_and_port();
+    let server = format!("{host}:{port}");
+    let relay = Relay::to(&server);
+    let url = target
+        .owner_url()
+        .replace(&server, &relay.address.to_string());
+    (relay, url)
+}
+
+#[test]
 fn tables_of_one_name_in_two_schemas_are_never_merged() {
     let source = Rig::new(
         "CREATE SCHEMA old; CREATE TABLE item (id int PRIMARY KEY); CREATE TABLE old.item (LIKE \
@@ -155,15 +243,10 @@ fn a_reload_scans_its_table_once_however_many_rows_are_stale() {
         series(100, 50_200)
     ));
 
-    let (host, port) = target.host_and_port();
-    let server = format!("{host}:{port}");
-    let relay = Relay::to(&server);
+    let (relay, url) = relayed(&target);
     let received = Arc::new(AtomicUsize::new(0));
     let counter = received.clone();
     relay.edit_answers(move |_, answer| _ = counter.fetch_add(answer.len(), Relaxed));
-    let url = target
-        .owner_url()
-        .replace(&server, &relay.address.to_string());
     source
         .command(&["apply", "--once", "--reload", "--target", &url])
         .succeeds();

@@ -5,6 +5,7 @@ mod key_generators;
 mod partner;
 mod references;
 mod schema;
+mod sets;
 mod target_type;
 mod triggers;
 

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
+use super::sets;
 use crate::db::mysql::quote::{identifier, literal};
 use crate::db::mysql::values::types::{Family, MyType};
 use crate::db::mysql::values::{document, inexact, original};
-use crate::db::rowwise::write::WrittenType;
+use crate::db::rowwise::write::{JointUpdate, WrittenType};
 use crate::db::text::{TextFormat, decimal_places, without_trailing_zeros};
 use crate::db::write::{Marking, TargetType};
 use crate::event::original::{Original, Spelling};
@@ -120,6 +121,14 @@ impl WrittenType for MyType {
 
     fn on_one_row(verb: &str, rest: &str) -> String {
         format!("{verb} {rest} LIMIT 1")
+    }
+
+    fn is_listed(columns: &[(&str, &Self)], keys: &[Vec<String>]) -> Option<String> {
+        sets::is_listed(columns, keys)
+    }
+
+    fn joint_update(update: &JointUpdate<Self>) -> Option<String> {
+        sets::update(update)
     }
 }
 

@@ -170,6 +170,7 @@ impl JointWrite<'_> {
             .zip(&changed)
             .map(|(write, changed)| match changed {
                 Some(changed) => write.narrow_steps(changed),
+                None if self.writes.len() == 1 => write.steps_alone(self.sizes[0]),
                 None => write.steps(),
             });
         let steps = Vec::from_iter(steps);

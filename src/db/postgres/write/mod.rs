@@ -60,7 +60,10 @@ const SETTINGS: &str = "
 /// A policy that hides rows becomes an error.
 const BEGIN_READING: &str =
     "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL row_security = off";
-const BEGIN_APPLYING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED";
+/// At the default cost of a page, the planner scans a whole table for each batch of its rows.
+const BEGIN_APPLYING: &str = "
+    BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED;
+    SELECT set_config('random_page_cost', current_setting('seq_page_cost'), true)";
 /// The wait for a lock is below `deadlock_timeout`, so the application is never the victim.
 const BEGIN_TWO_WAY: &str = "
     BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE;

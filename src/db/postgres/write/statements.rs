@@ -37,8 +37,12 @@ pub(super) struct WriteStatements {
 /// on.
 pub(super) fn combine(steps: &[String]) -> String {
     let named = (0..steps.len()).map(|it| format!("step{it} AS ({} RETURNING 1)", steps[it]));
-    let counts = (0..steps.len()).map(|number| format!("(SELECT count(*) FROM step{number})"));
+    let counts = (0..steps.len()).map(count_of_step);
     format!("WITH {} SELECT ARRAY[{}]", list(named), list(counts))
+}
+
+fn count_of_step(number: usize) -> String {
+    format!("(SELECT count(*) FROM step{number})")
 }
 
 impl WriteStatements {
@@ -80,6 +84,20 @@ impl WriteStatements {
                 .into_iter()
                 .chain([self.insert_missing()])
                 .collect(),
+        }
+    }
+
+    /// [`Self::steps`] for so many rows that have a statement to themselves. Where a key finds at
+    /// most one row, an update of as many shows that none is missing, without a second search.
+    pub(super) fn steps_alone(&self, rows: i64) -> Vec<String> {
+        let table = &self.table;
+        let is_counted = self.op == Op::Update && !table.is_keyless && !table.history;
+        match self.replace() {
+            Some(update) if is_counted && table.is_plain() && table.has_unique_key() => {
+                let is_short = format!("{} < {rows}", count_of_step(0));
+                vec![update, format!("{} AND {is_short}", self.insert_missing())]
+            }
+            _ => self.steps(),
         }
     }
 

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::iter::once;
 use std::rc::Rc;
 
-use super::{RowServer, RowStep, STATEMENT_BYTES, Values, WrittenType, statements};
+use super::{RowServer, RowStep, STATEMENT_BYTES, Values, WrittenType, joint, statements};
 use crate::db::rowwise::{SqlType, list};
 use crate::db::write::{Culprit, Filling, TargetColumn, TargetTable, judge};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::source::Stamp;
-use crate::target::{EventRow, Refusal, RefusalKind, WriteResult};
+use crate::target::{EventRow, Refusal, RefusalKind, WriteResult, verdict};
 
 /// What a table has under one key.
 struct StoredRow {
@@ -37,9 +37,9 @@ impl<T: WrittenType> TableSteps<T> {
         }
     }
 
-    /// Ends a stale row. In a table without a key, other copies of it may stay.
-    pub(super) fn end(&mut self, stale: Values) {
-        if !self.table.is_keyless {
+    /// Ends a stale row. In a table without a key, other copies of it stay unless it `is_last`.
+    pub(super) fn end(&mut self, stale: Values, is_last: bool) {
+        if !self.table.is_keyless || is_last {
             self.copies.insert(stale.identity, 0);
         }
         self.steps.push(RowStep::End(stale));
@@ -138,17 +138,35 @@ impl<T: WrittenType> TableSteps<T> {
         deletes
     }
 
-    pub(crate) fn carry_out(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
+    /// What the server refuses of many rows at once, it may take row by row, in their order.
+    pub(crate) fn carry_out<S: RowServer<Type = T>>(&self, server: &mut S) -> WriteResult {
+        let is_gone = |row: &Values| self.copies.get(&row.identity) == Some(&0);
+        if let Some(statements) = joint::of_steps(&self.table, &self.steps, self.at, is_gone)? {
+            let attempt = server.all_or_nothing("joint", &mut |server| {
+                self.run(server, &statements)?;
+                self.prove(server)
+            });
+            if verdict(attempt)?.is_ok() {
+                return Ok(());
+            }
+        }
         self.write(server)?;
         self.prove(server)
     }
 
     /// Reads nothing back.
     pub(crate) fn write(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
+        self.run(
+            server,
+            &statements::of_steps(&self.table, &self.steps, self.at)?,
+        )
+    }
+
+    fn run(&self, server: &mut impl RowServer<Type = T>, statements: &[String]) -> WriteResult {
         if self.written().any(|row| row.needs_leniency(&self.table)) {
-            server.leniently(&mut |server| self.take_steps(server))
+            server.leniently(&mut |server| self.send(server, statements))
         } else {
-            self.take_steps(server)
+            self.send(server, statements)
         }
     }
 
@@ -156,13 +174,13 @@ impl<T: WrittenType> TableSteps<T> {
         self.steps.iter().filter_map(RowStep::written)
     }
 
-    fn take_steps(&self, server: &mut impl RowServer<Type = T>) -> WriteResult {
+    fn send(&self, server: &mut impl RowServer<Type = T>, statements: &[String]) -> WriteResult {
         let mut script = String::new();
-        for statement in statements::of_steps(&self.table, &self.steps, self.at)? {
+        for statement in statements {
             if script.len() + statement.len() > STATEMENT_BYTES && !script.is_empty() {
                 server.run_on(&self.table, &std::mem::take(&mut script))?;
             }
-            script.extend([if script.is_empty() { "" } else { ";" }, &statement]);
+            script.extend([if script.is_empty() { "" } else { ";" }, statement]);
         }
         if script.is_empty() {
             return Ok(());

@@ -3,7 +3,7 @@
 //! Invariant: the table is scanned once for its stale rows, and memory does not grow with it. The
 //! keys of both sides are sorted on disk and merged.
 
-use super::{ROWS_A_PART, RowServer, TableSteps, Values, each_stored, is_live, rows_a_part};
+use super::{RowServer, TableSteps, Values, each_stored, is_live, rows_a_part};
 use crate::db::write::TableLoad;
 use crate::delta::sort::Sorter;
 use crate::error::Error;
@@ -53,28 +53,35 @@ fn prune<S: RowServer>(server: &mut S, load: &TableLoad<S::Type>, at: Stamp) -> 
     let mut identity = Vec::new();
     // Each published row answers for one stored copy.
     let mut unmatched = 0;
+    let mut is_published = false;
     let mut stale = TableSteps::new(table, at);
     let mut stale_bytes = 0;
     while let Some((next, stored_key)) = keys.current() {
         if next != identity {
             next.clone_into(&mut identity);
             unmatched = 0;
+            is_published = stored_key.is_empty();
         }
+        let mut stale_row = None;
         if stored_key.is_empty() {
             unmatched += 1;
         } else if unmatched > 0 {
             unmatched -= 1;
         } else {
             let texts = serde_json::from_slice(stored_key).map_err(Error::storage)?;
-            stale.end(Values::new(table, texts));
+            stale_row = Some(Values::new(table, texts));
             stale_bytes += stored_key.len();
         }
-        if stale.steps.len() == ROWS_A_PART || stale_bytes > KEY_BYTES_A_PART {
+        keys.advance()?;
+        if let Some(row) = stale_row {
+            let has_more = keys.current().is_some_and(|(next, _)| next == identity);
+            stale.end(row, !is_published && !has_more);
+        }
+        if stale.steps.len() == rows_a_part(table) || stale_bytes > KEY_BYTES_A_PART {
             stale.carry_out(server)?;
             stale = TableSteps::new(table, at);
             stale_bytes = 0;
         }
-        keys.advance()?;
     }
     stale.carry_out(server)
 }

@@ -4,6 +4,7 @@
 
 mod batches;
 mod change;
+mod joint;
 mod load;
 mod statements;
 mod values;
@@ -20,7 +21,7 @@ use crate::error::Result;
 use crate::event::original::Original;
 use crate::source::Stamp;
 use crate::target::{EventRow, RowDigest, WriteResult};
-pub(crate) use {batches::*, change::*, statements::*, values::*};
+pub(crate) use {batches::*, change::*, joint::JointUpdate, statements::*, values::*};
 
 /// A row takes several times its size as text, and is held twice while it is read back.
 const ROWS_A_PART: usize = 5000;
@@ -65,6 +66,15 @@ pub(crate) trait WrittenType: SqlType + TargetType {
     fn instant(text: &str) -> String;
     /// An `UPDATE` or a `DELETE` that stops after one row. `rest` follows the `verb`.
     fn on_one_row(verb: &str, rest: &str) -> String;
+    /// [`SqlType::is_one_of`] for at least one key, in a form that stays cheap however many there
+    /// are. `None` if the server has none for these columns.
+    fn is_listed(_columns: &[(&str, &Self)], _keys: &[Vec<String>]) -> Option<String> {
+        None
+    }
+    /// One statement for all of the rows, if the server has one for their columns.
+    fn joint_update(_update: &JointUpdate<Self>) -> Option<String> {
+        None
+    }
 }
 
 /// A foreign key, as its header's table sees it.

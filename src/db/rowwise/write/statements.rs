@@ -54,7 +54,7 @@ pub(super) fn is_live<T: WrittenType>(table: &TargetTable<T>) -> String {
     }
 }
 
-fn identifying<T: WrittenType>(table: &TargetTable<T>) -> Vec<(&str, &T)> {
+pub(super) fn identifying<T: WrittenType>(table: &TargetTable<T>) -> Vec<(&str, &T)> {
     let columns = table.identifying();
     columns.map(|it| (it.name.as_str(), &it.sql_type)).collect()
 }
@@ -70,8 +70,9 @@ pub(crate) fn finding<'a, T: WrittenType>(
     if table.is_keyless {
         return Ok(keys.iter().map(|it| T::is_exactly(&columns, it)).collect());
     }
-    let parts = keys.chunks(KEYS_A_STATEMENT);
-    Ok(parts.map(|keys| T::is_one_of(&columns, keys)).collect())
+    let is_found =
+        |keys| T::is_listed(&columns, keys).unwrap_or_else(|| T::is_one_of(&columns, keys));
+    Ok(keys.chunks(KEYS_A_STATEMENT).map(is_found).collect())
 }
 
 /// A condition: the columns `to` of some table equal the columns `from` of this row.
@@ -122,22 +123,21 @@ pub(super) fn of_steps<T: WrittenType>(
     steps: &[RowStep],
     at: Stamp,
 ) -> WriteResult<Vec<String>> {
-    let at = T::instant(&micros(at).strftime("%F %T%.6f").to_string());
-    let writing = Writing { table, at };
+    let writing = Writing::new(table, at);
     let mut statements = Vec::new();
     for run in steps.chunk_by(|first, second| discriminant(first) == discriminant(second)) {
         let found = || finding(table, run.iter().filter_map(RowStep::old));
         match &run[0] {
             RowStep::Insert(_) => statements.extend(writing.insert(run)?),
             RowStep::End(_) => {
-                statements.extend(found()?.iter().flat_map(|rows| writing.end(rows)))
+                statements.extend(found()?.iter().flat_map(|rows| writing.end_one(rows)))
             }
             RowStep::Delete(_) => {
                 let delete = |rows| format!("DELETE FROM {} WHERE {rows}", table.sql);
                 statements.extend(found()?.into_iter().map(delete));
             }
             RowStep::Update { .. } if table.history => {
-                statements.extend(found()?.iter().flat_map(|rows| writing.end(rows)));
+                statements.extend(found()?.iter().flat_map(|rows| writing.end_one(rows)));
                 statements.extend(writing.insert(run)?);
             }
             RowStep::Update { .. } => {
@@ -151,13 +151,18 @@ pub(super) fn of_steps<T: WrittenType>(
     Ok(statements)
 }
 
-struct Writing<'a, T: WrittenType> {
+pub(super) struct Writing<'a, T: WrittenType> {
     table: &'a TargetTable<T>,
     /// The instant at which versions begin and end, as SQL.
     at: String,
 }
 
-impl<T: WrittenType> Writing<'_, T> {
+impl<'a, T: WrittenType> Writing<'a, T> {
+    pub(super) fn new(table: &'a TargetTable<T>, at: Stamp) -> Self {
+        let at = T::instant(&micros(at).strftime("%F %T%.6f").to_string());
+        Self { table, at }
+    }
+
     /// The mark and the columns of a version, with their values in a live row.
     fn own_columns(&self) -> Vec<(&str, &str)> {
         let mut columns = Vec::new();
@@ -220,10 +225,13 @@ impl<T: WrittenType> Writing<'_, T> {
         for (column, value) in columns.zip(new.sql(table, is_set)?) {
             assignments.push(format!("{} = {value}", column.quoted()));
         }
-        for (name, value) in self.own_columns() {
-            assignments.push(format!("{name} = {value}"));
-        }
+        assignments.extend(self.own_assignments());
         Ok(assignments)
+    }
+
+    pub(super) fn own_assignments(&self) -> Vec<String> {
+        let assignment = |(name, value)| format!("{name} = {value}");
+        self.own_columns().into_iter().map(assignment).collect()
     }
 
     /// The assignments to make first. There are none if the server sees the change of some column.
@@ -239,12 +247,21 @@ impl<T: WrittenType> Writing<'_, T> {
         Option::from_iter(changed.map(assignment)).unwrap_or_default()
     }
 
-    fn end(&self, rows: &str) -> Vec<String> {
+    /// Ends one copy of each row that meets the condition.
+    fn end_one(&self, rows: &str) -> Vec<String> {
+        self.end(rows, self.table.is_keyless)
+    }
+
+    pub(super) fn end_all(&self, rows: &str) -> Vec<String> {
+        self.end(rows, false)
+    }
+
+    fn end(&self, rows: &str, stops_after_one: bool) -> Vec<String> {
         let Self { table, at } = self;
         let name = &table.sql;
         let on_live_rows = |verb: &str, rest: String| {
             let rest = format!("{rest} WHERE {rows} AND {}", is_live(table));
-            if table.is_keyless {
+            if stops_after_one {
                 T::on_one_row(verb, &rest)
             } else {
                 format!("{verb} {rest}")
