@@ -17,13 +17,14 @@ use crate::db::mysql::values::original::{is_faithful, stored_bytes};
 use crate::db::mysql::values::spelling;
 use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::Connection;
-use crate::db::rowwise::write::{Referrer, TableSteps, finding, referred_rows, refers};
+use crate::db::rowwise::write::{
+    Referrer, TableSteps, finding, keys_a_list, referred_rows, refers,
+};
 use crate::error::Result;
 use crate::target::{Refusal, RefusalKind, WriteResult};
 
 /// Beyond this many values for one foreign key, all its details are checked.
 const MOST_SUSPECTS: usize = 50_000;
-const VALUES_A_STATEMENT: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct References {
@@ -165,7 +166,8 @@ impl PossibleOrphans {
             };
             let columns = list(key.from.iter().map(|it| format!("d.{}", identifier(it))));
             let suspects = Vec::from_iter(suspects.iter().map(String::as_str));
-            for tuples in suspects.chunks(VALUES_A_STATEMENT) {
+            let length = keys_a_list(key.from.len(), suspects.iter().map(|it| it.len()));
+            for tuples in suspects.chunks(length) {
                 let is_suspect = format!("({columns}) IN ({})", tuples.join(", "));
                 check_details(session, key, &is_suspect)?;
             }

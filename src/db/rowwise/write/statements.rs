@@ -15,6 +15,8 @@ use crate::target::WriteResult;
 /// Well below any server's limit.
 pub(super) const STATEMENT_BYTES: usize = 512 << 10;
 const KEYS_A_STATEMENT: usize = 1000;
+/// MariaDB gives up the index at twice as many.
+const VALUES_A_LIST: usize = 8000;
 
 #[derive(Clone)]
 pub(crate) enum RowStep {
@@ -70,9 +72,22 @@ pub(crate) fn finding<'a, T: WrittenType>(
     if table.is_keyless {
         return Ok(keys.iter().map(|it| T::is_exactly(&columns, it)).collect());
     }
-    let is_found =
-        |keys| T::is_listed(&columns, keys).unwrap_or_else(|| T::is_one_of(&columns, keys));
-    Ok(keys.chunks(KEYS_A_STATEMENT).map(is_found).collect())
+    let bytes = keys.iter().map(|key| key.iter().map(String::len).sum());
+    let lists = keys.chunks(keys_a_list(columns.len(), bytes));
+    let listed = Option::from_iter(lists.map(|keys| T::is_listed(&columns, keys)));
+    Ok(listed.unwrap_or_else(|| {
+        let parts = keys.chunks(KEYS_A_STATEMENT);
+        parts.map(|keys| T::is_one_of(&columns, keys)).collect()
+    }))
+}
+
+/// Lists are long where keys are short. A server scans a table that deletes have nearly emptied for
+/// each list, and the deleted rows are still there.
+pub(crate) fn keys_a_list(columns: usize, key_bytes: impl Iterator<Item = usize>) -> usize {
+    let fitting = STATEMENT_BYTES / key_bytes.fold(1, usize::max);
+    (VALUES_A_LIST / columns.max(1))
+        .min(fitting)
+        .max(KEYS_A_STATEMENT)
 }
 
 /// A condition: the columns `to` of some table equal the columns `from` of this row.
