@@ -191,6 +191,7 @@ fn rows_behind_a_ring_and_updates_take_few_statements() {
     source.cycle("UPDATE sale SET n = id");
 
     let (relay, url) = relayed(&target);
+    let url = format!("{url}?ssl-mode=DISABLED");
     let writes = Arc::new(AtomicUsize::new(0));
     let counter = writes.clone();
     relay.edit_answers(move |_, answer| {
