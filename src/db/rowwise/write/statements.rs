@@ -15,6 +15,8 @@ use crate::target::WriteResult;
 /// Well below any server's limit.
 pub(super) const STATEMENT_BYTES: usize = 512 << 10;
 const KEYS_A_STATEMENT: usize = 1000;
+/// MariaDB gives up the index at twice as many.
+const VALUES_A_LIST: usize = 8000;
 
 #[derive(Clone)]
 pub(crate) enum RowStep {
@@ -54,7 +56,7 @@ pub(super) fn is_live<T: WrittenType>(table: &TargetTable<T>) -> String {
     }
 }
 
-fn identifying<T: WrittenType>(table: &TargetTable<T>) -> Vec<(&str, &T)> {
+pub(super) fn identifying<T: WrittenType>(table: &TargetTable<T>) -> Vec<(&str, &T)> {
     let columns = table.identifying();
     columns.map(|it| (it.name.as_str(), &it.sql_type)).collect()
 }
@@ -70,8 +72,22 @@ pub(crate) fn finding<'a, T: WrittenType>(
     if table.is_keyless {
         return Ok(keys.iter().map(|it| T::is_exactly(&columns, it)).collect());
     }
-    let parts = keys.chunks(KEYS_A_STATEMENT);
-    Ok(parts.map(|keys| T::is_one_of(&columns, keys)).collect())
+    let bytes = keys.iter().map(|key| key.iter().map(String::len).sum());
+    let lists = keys.chunks(keys_a_list(columns.len(), bytes));
+    let listed = Option::from_iter(lists.map(|keys| T::is_listed(&columns, keys)));
+    Ok(listed.unwrap_or_else(|| {
+        let parts = keys.chunks(KEYS_A_STATEMENT);
+        parts.map(|keys| T::is_one_of(&columns, keys)).collect()
+    }))
+}
+
+/// Lists are long where keys are short. A server scans a table that deletes have nearly emptied for
+/// each list, and the deleted rows are still there.
+pub(crate) fn keys_a_list(columns: usize, key_bytes: impl Iterator<Item = usize>) -> usize {
+    let fitting = STATEMENT_BYTES / key_bytes.fold(1, usize::max);
+    (VALUES_A_LIST / columns.max(1))
+        .min(fitting)
+        .max(KEYS_A_STATEMENT)
 }
 
 /// A condition: the columns `to` of some table equal the columns `from` of this row.
@@ -122,22 +138,21 @@ pub(super) fn of_steps<T: WrittenType>(
     steps: &[RowStep],
     at: Stamp,
 ) -> WriteResult<Vec<String>> {
-    let at = T::instant(&micros(at).strftime("%F %T%.6f").to_string());
-    let writing = Writing { table, at };
+    let writing = Writing::new(table, at);
     let mut statements = Vec::new();
     for run in steps.chunk_by(|first, second| discriminant(first) == discriminant(second)) {
         let found = || finding(table, run.iter().filter_map(RowStep::old));
         match &run[0] {
             RowStep::Insert(_) => statements.extend(writing.insert(run)?),
             RowStep::End(_) => {
-                statements.extend(found()?.iter().flat_map(|rows| writing.end(rows)))
+                statements.extend(found()?.iter().flat_map(|rows| writing.end_one(rows)))
             }
             RowStep::Delete(_) => {
                 let delete = |rows| format!("DELETE FROM {} WHERE {rows}", table.sql);
                 statements.extend(found()?.into_iter().map(delete));
             }
             RowStep::Update { .. } if table.history => {
-                statements.extend(found()?.iter().flat_map(|rows| writing.end(rows)));
+                statements.extend(found()?.iter().flat_map(|rows| writing.end_one(rows)));
                 statements.extend(writing.insert(run)?);
             }
             RowStep::Update { .. } => {
@@ -151,13 +166,18 @@ pub(super) fn of_steps<T: WrittenType>(
     Ok(statements)
 }
 
-struct Writing<'a, T: WrittenType> {
+pub(super) struct Writing<'a, T: WrittenType> {
     table: &'a TargetTable<T>,
     /// The instant at which versions begin and end, as SQL.
     at: String,
 }
 
-impl<T: WrittenType> Writing<'_, T> {
+impl<'a, T: WrittenType> Writing<'a, T> {
+    pub(super) fn new(table: &'a TargetTable<T>, at: Stamp) -> Self {
+        let at = T::instant(&micros(at).strftime("%F %T%.6f").to_string());
+        Self { table, at }
+    }
+
     /// The mark and the columns of a version, with their values in a live row.
     fn own_columns(&self) -> Vec<(&str, &str)> {
         let mut columns = Vec::new();
@@ -220,10 +240,13 @@ impl<T: WrittenType> Writing<'_, T> {
         for (column, value) in columns.zip(new.sql(table, is_set)?) {
             assignments.push(format!("{} = {value}", column.quoted()));
         }
-        for (name, value) in self.own_columns() {
-            assignments.push(format!("{name} = {value}"));
-        }
+        assignments.extend(self.own_assignments());
         Ok(assignments)
+    }
+
+    pub(super) fn own_assignments(&self) -> Vec<String> {
+        let assignment = |(name, value)| format!("{name} = {value}");
+        self.own_columns().into_iter().map(assignment).collect()
     }
 
     /// The assignments to make first. There are none if the server sees the change of some column.
@@ -239,12 +262,21 @@ impl<T: WrittenType> Writing<'_, T> {
         Option::from_iter(changed.map(assignment)).unwrap_or_default()
     }
 
-    fn end(&self, rows: &str) -> Vec<String> {
+    /// Ends one copy of each row that meets the condition.
+    fn end_one(&self, rows: &str) -> Vec<String> {
+        self.end(rows, self.table.is_keyless)
+    }
+
+    pub(super) fn end_all(&self, rows: &str) -> Vec<String> {
+        self.end(rows, false)
+    }
+
+    fn end(&self, rows: &str, stops_after_one: bool) -> Vec<String> {
         let Self { table, at } = self;
         let name = &table.sql;
         let on_live_rows = |verb: &str, rest: String| {
             let rest = format!("{rest} WHERE {rows} AND {}", is_live(table));
-            if table.is_keyless {
+            if stops_after_one {
                 T::on_one_row(verb, &rest)
             } else {
                 format!("{verb} {rest}")
