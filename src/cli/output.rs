@@ -7,8 +7,11 @@ use super::progress;
 use crate::error::{Kind, Result};
 
 pub(super) fn line(text: impl Display) -> Result<()> {
-    let line = format!("{text}\n");
-    let written = progress::make_way(|| std::io::stdout().write_all(line.as_bytes()));
+    lines(format!("{text}\n").as_bytes())
+}
+
+pub(super) fn lines(whole_lines: &[u8]) -> Result<()> {
+    let written = progress::make_way(|| std::io::stdout().write_all(whole_lines));
     written.map_err(|cause| match cause.kind() {
         ErrorKind::BrokenPipe => Kind::Stopped.error("the reader has gone"),
         _ => Kind::Fatal.error(format!("cannot write to standard output: {cause}")),

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::key_filter::KeyFilter;
 use super::{Common, output};
@@ -27,6 +27,12 @@ use crate::stop;
 
 /// How often to look for tables that have been added.
 const LOOK_FOR_TABLES: Duration = Duration::from_secs(2);
+
+/// With `--once`, lines are printed in pieces of this size. Else each is printed as it comes.
+const PIECE_BYTES: usize = 64 << 10;
+
+/// Of an event, from Avro to JSON.
+const USUAL_GROWTH: usize = 6;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -64,6 +70,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         decoders: HashMap::new(),
         record_names: HashMap::new(),
         tables: BTreeMap::new(),
+        unprinted: Vec::new(),
     };
     let mut spans = printer.find_tables(&mut survey)?;
     if let Some(unknown) = options.table.iter().find(|it| !printer.may_meet(it)) {
@@ -73,7 +80,8 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
         )));
     }
     if options.once {
-        return survey.read(&spans, &mut |record, offset| printer.print(record, offset));
+        let read = survey.read(&spans, &mut |record, offset| printer.print(record, offset));
+        return read.and(printer.flush());
     }
     if !options.from_start && options.key.is_none() {
         for span in &mut spans {
@@ -100,6 +108,8 @@ struct Printer<'a> {
     record_names: HashMap<SchemaId, Option<String>>,
     /// The wanted tables by topic and key schema, which also tells whose a tombstone is.
     tables: BTreeMap<String, BTreeMap<SchemaId, TableName>>,
+    /// Whole lines.
+    unprinted: Vec<u8>,
 }
 
 impl Printer<'_> {
@@ -160,16 +170,33 @@ impl Printer<'_> {
             return Ok(());
         }
         let value = self.decode(record.value)?;
-        let headers = (form.shape == Shape::Flat).then(|| public_headers(record.headers));
-        output::json(&PrintedRecord {
+        let out = &mut self.unprinted;
+        let place = Place {
             topic: record.topic,
             partition: record.partition,
             offset,
             table,
-            key: &key,
-            value: &value,
-            headers,
-        })
+        };
+        serde_json::to_writer(&mut *out, &place).map_err(|cause| Kind::Fatal.error(cause))?;
+        out.pop();
+        for part in [&br#","key":"#[..], &key, br#","value":"#, &value] {
+            out.extend_from_slice(part);
+        }
+        // A flat record's value does not say what happened.
+        if form.shape == Shape::Flat {
+            out.extend(format!(r#","headers":{}"#, public_headers(record.headers)).bytes());
+        }
+        out.extend_from_slice(b"}\n");
+        if self.options.once && out.len() < PIECE_BYTES {
+            return Ok(());
+        }
+        self.flush()
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let printed = output::lines(&self.unprinted);
+        self.unprinted.clear();
+        printed
     }
 
     /// A key's schema names its table. Earlier keys of a table had other ids, and the same name.
@@ -190,45 +217,43 @@ impl Printer<'_> {
             if let Some(text) = &text {
                 self.record_names.insert(id, record_name(text));
             }
-            unknown.insert(text.and_then(|text| Decoder::new(&text).ok()));
+            unknown.insert(text.and_then(|text| Decoder::new(&text)));
         }
         Ok(self.decoders[&id].as_ref())
     }
 
     /// What is not of the connector's format is shown as it is, in hex.
-    fn decode(&mut self, bytes: Option<&[u8]>) -> Result<Box<RawValue>> {
+    fn decode(&mut self, bytes: Option<&[u8]>) -> Result<Vec<u8>> {
         let Some(bytes) = bytes else {
-            return Ok(RawValue::NULL.to_owned());
+            return Ok(b"null".into());
         };
         let decoded = match (self.config.form.format, avro::unframe(bytes)) {
-            (Format::Avro, Some((id, datum))) => {
-                let value = self.decoder(id)?.and_then(|it| it.decode(datum).ok());
-                value.and_then(|value| to_raw_value(&value).ok())
-            }
+            (Format::Avro, Some((id, datum))) => self.decoder(id)?.and_then(|decoder| {
+                let mut json = Vec::with_capacity(USUAL_GROWTH * datum.len());
+                decoder.put(&mut json, datum).map(|()| json)
+            }),
             (Format::Avro, None) => None,
-            // Unparsed, so that no digit is lost. In valid JSON a line break is white space.
-            (Format::Json, _) => serde_json::from_slice::<&RawValue>(bytes)
-                .and_then(|valid| RawValue::from_string(valid.get().replace(['\r', '\n'], " ")))
-                .ok(),
+            (Format::Json, _) => on_one_line(bytes),
         };
-        let in_hex = || to_raw_value(&json!({"undecodable": hex::encode(bytes)}));
-        decoded
-            .map_or_else(in_hex, Ok)
-            .map_err(|it| Kind::Fatal.error(it))
+        let in_hex = || format!(r#"{{"undecodable":"{}"}}"#, hex::encode(bytes)).into();
+        Ok(decoded.unwrap_or_else(in_hex))
     }
 }
 
+/// The first members of a line.
 #[derive(Serialize)]
-struct PrintedRecord<'a> {
+struct Place<'a> {
     topic: &'a str,
     partition: i32,
     offset: i64,
     table: Option<TableName>,
-    key: &'a RawValue,
-    value: &'a RawValue,
-    /// Only for a flat record, whose value does not say what happened.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    headers: Option<Value>,
+}
+
+/// Unparsed, so that no digit is lost. In valid JSON a line break is white space.
+fn on_one_line(json: &[u8]) -> Option<Vec<u8>> {
+    serde_json::from_str::<IgnoredAny>(str::from_utf8(json).ok()?).ok()?;
+    let unbroken = |byte: &u8| if b"\r\n".contains(byte) { b' ' } else { *byte };
+    Some(json.trim_ascii().iter().map(unbroken).collect())
 }
 
 fn public_headers(headers: &[Header]) -> Value {
@@ -237,8 +262,8 @@ fn public_headers(headers: &[Header]) -> Value {
     Value::from_iter(public.map(|(name, value)| (*name, String::from_utf8_lossy(value))))
 }
 
-fn columns_of(key: &RawValue) -> Value {
-    let mut key: Value = serde_json::from_str(key.get()).unwrap_or_default();
+fn columns_of(key: &[u8]) -> Value {
+    let mut key: Value = serde_json::from_slice(key).unwrap_or_default();
     if let Value::Object(columns) = &mut key {
         columns.shift_remove(TABLE_FIELD);
     }

@@ -64,7 +64,7 @@ impl Fixed {
     /// `None` if the Kafka key or value is not of this schema. It needs no registry.
     pub(crate) fn decode(&self, format: Format, bytes: &[u8]) -> Option<serde_json::Value> {
         match format {
-            Format::Avro => self.decoder().decode(avro::unframe(bytes)?.1).ok(),
+            Format::Avro => self.decoder().decode(avro::unframe(bytes)?.1),
             Format::Json => serde_json::from_slice(bytes).ok(),
         }
     }

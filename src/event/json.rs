@@ -1,108 +1,94 @@
 //! Avro as JSON that people can read: no union wrappers, decimals and times as text, bytes as hex.
 
-use std::collections::HashMap;
-
-use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::schema::{Name, ResolvedSchema};
-use apache_avro::{Schema, types::Value};
+use apache_avro::Schema;
+use apache_avro::schema::{NamesRef, ResolvedSchema};
 use jiff::{SignedDuration, civil};
 use num_bigint::BigInt;
 use serde_json::{Value as Json, json};
 
 use super::layout::Layout;
+use super::wire::{JsonMember, JsonType};
+
+/// Our schemas are flatter than this. Another's may contain itself.
+const DEEPEST: u8 = 32;
 
 /// Decodes the records of one schema.
 pub(crate) struct Decoder {
     pub(super) schema: Schema,
-    named: HashMap<Name, Schema>,
+    form: JsonType,
 }
 
 impl Decoder {
-    pub(crate) fn new(schema: &str) -> Result<Self, apache_avro::Error> {
-        let schema = Schema::parse_str(schema)?;
-        let resolved = ResolvedSchema::try_from(&schema)?;
-        let mut named = HashMap::new();
-        for (name, &schema) in resolved.get_names() {
-            named.insert(name.clone(), schema.clone());
-        }
-        Ok(Self { schema, named })
+    /// `None` if it is no schema, or has a type that we never write.
+    pub(crate) fn new(schema: &str) -> Option<Self> {
+        let schema = Schema::parse_str(schema).ok()?;
+        let resolved = ResolvedSchema::try_from(&schema).ok()?;
+        let form = readable(&schema, resolved.get_names(), DEEPEST)?;
+        Some(Self { schema, form })
     }
 
-    pub(crate) fn decode(&self, mut datum: &[u8]) -> Result<Json, apache_avro::Error> {
-        let value = GenericDatumReader::builder(&self.schema)
-            .build()?
-            .read_value(&mut datum)?;
-        Ok(self.render(value, &self.schema))
+    /// Appends the JSON. `None` if the datum is malformed, and then a part may have been appended.
+    pub(crate) fn put(&self, out: &mut Vec<u8>, mut datum: &[u8]) -> Option<()> {
+        self.form.put(out, &mut datum)
+    }
+
+    pub(crate) fn decode(&self, datum: &[u8]) -> Option<Json> {
+        let mut text = Vec::new();
+        self.put(&mut text, datum)?;
+        serde_json::from_slice(&text).ok()
     }
 
     /// For a row's decoder: an image, with each original's text in place of the published value.
     pub(crate) fn decode_image(&self, layout: &Layout, image: &[u8]) -> Option<Json> {
         let (row, originals) = layout.split(image);
-        let mut shown = self.decode(row).ok()?;
+        let mut shown = self.decode(row)?;
         for (field, original) in originals {
             *shown.get_mut(&layout.fields.get(field)?.name)? = json!(original.text);
         }
         Some(shown)
     }
+}
 
-    fn render(&self, value: Value, schema: &Schema) -> Json {
-        let day = |days| since_epoch(SignedDuration::from_hours(24 * i64::from(days)));
-        match (value, schema) {
-            (value, Schema::Ref { name }) => {
-                self.render(value, self.named.get(name).unwrap_or(&Schema::Null))
-            }
-            (Value::Union(branch, value), Schema::Union(union)) => {
-                self.render(*value, &union.variants()[branch as usize])
-            }
-            (Value::Array(items), Schema::Array(array)) => items
-                .into_iter()
-                .map(|item| self.render(item, &array.items))
-                .collect(),
-            (Value::Record(values), Schema::Record(record)) => {
-                let fields = values.into_iter().zip(&record.fields);
-                fields
-                    .map(|((name, value), field)| (name, self.render(value, &field.schema)))
-                    .collect()
-            }
-            (Value::Decimal(unscaled), Schema::Decimal(decimal)) => {
-                json!(decimal_text(&unscaled.into(), decimal.scale))
-            }
-            (Value::Bytes(bytes), _) => json!(hex::encode(bytes)),
-            (Value::Float(number), _) => float(number.to_string()),
-            (Value::Double(number), _) => float(number.to_string()),
-            (Value::Date(days), _) => json!(day(days).date().to_string()),
-            (Value::TimeMillis(time), _) => json!(millis(time.into()).time().to_string()),
-            (Value::TimeMicros(time), _) => json!(micros(time).time().to_string()),
-            (Value::TimestampMillis(at), _) => json!(format!("{}Z", millis(at))),
-            (Value::TimestampMicros(at), _) => json!(format!("{}Z", micros(at))),
-            (Value::LocalTimestampMillis(at), _) => json!(millis(at).to_string()),
-            (Value::LocalTimestampMicros(at), _) => json!(micros(at).to_string()),
-            (value, _) => Json::try_from(value).unwrap_or_else(|cause| json!(cause.to_string())),
+fn readable(schema: &Schema, named: &NamesRef, depth: u8) -> Option<JsonType> {
+    let inner = |schema| readable(schema, named, depth.checked_sub(1)?);
+    let timestamp = |unit, is_utc| JsonType::Timestamp { unit, is_utc };
+    Some(match schema {
+        Schema::Boolean => JsonType::Boolean,
+        Schema::Int | Schema::Long => JsonType::Integer,
+        Schema::Float => JsonType::Float,
+        Schema::Double => JsonType::Double,
+        Schema::String | Schema::Uuid(_) => JsonType::Text,
+        Schema::Bytes => JsonType::Hex,
+        Schema::Decimal(decimal) => JsonType::Decimal {
+            scale: decimal.scale,
+        },
+        Schema::Date => JsonType::Date,
+        Schema::TimeMillis => JsonType::Time { unit: 1000 },
+        Schema::TimeMicros => JsonType::Time { unit: 1 },
+        Schema::TimestampMillis => timestamp(1000, true),
+        Schema::TimestampMicros => timestamp(1, true),
+        Schema::LocalTimestampMillis => timestamp(1000, false),
+        Schema::LocalTimestampMicros => timestamp(1, false),
+        Schema::Ref { name } => inner(named.get(name)?)?,
+        Schema::Array(array) => JsonType::Array(inner(&array.items)?.into()),
+        Schema::Union(union) => match union.variants() {
+            [Schema::Null, present] => JsonType::Optional(inner(present)?.into()),
+            [present, Schema::Null] => JsonType::NullLast(inner(present)?.into()),
+            _ => return None,
+        },
+        Schema::Record(record) => {
+            let fields = record.fields.iter();
+            let members = fields.map(|it| Some(JsonMember::new(&it.name, inner(&it.schema)?)));
+            JsonType::Object(members.collect::<Option<_>>()?)
         }
-    }
-}
-
-/// JSON has no NaN or infinity, so those stay text.
-fn float(shortest: String) -> Json {
-    match shortest.parse().ok().and_then(serde_json::Number::from_f64) {
-        Some(number) => Json::Number(number),
-        None => json!(shortest.replace("inf", "Infinity")),
-    }
-}
-
-fn since_epoch(elapsed: SignedDuration) -> civil::DateTime {
-    civil::date(1970, 1, 1)
-        .at(0, 0, 0, 0)
-        .saturating_add(elapsed)
-}
-
-fn millis(count: i64) -> civil::DateTime {
-    since_epoch(SignedDuration::from_millis(count))
+        _ => return None,
+    })
 }
 
 /// The wall-clock time this many microseconds after 1970 began.
 pub(crate) fn micros(count: i64) -> civil::DateTime {
-    since_epoch(SignedDuration::from_micros(count))
+    let epoch = civil::date(1970, 1, 1).at(0, 0, 0, 0);
+    epoch.saturating_add(SignedDuration::from_micros(count))
 }
 
 pub(crate) fn decimal_text(unscaled: &BigInt, scale: usize) -> String {
@@ -127,6 +113,20 @@ mod tests {
         let text = |unscaled: i64, scale| decimal_text(&unscaled.into(), scale);
         let texts = [text(-5, 3), text(1250, 2), text(0, 2), text(7, 0)];
         assert_eq!(texts, ["-0.005", "12.50", "0.00", "7"]);
+    }
+
+    #[test]
+    fn a_schema_that_we_could_not_have_written_is_refused() {
+        let record = |kind: &str| {
+            format!(r#"{{"type":"record","name":"R","fields":[{{"name":"a","type":{kind}}}]}}"#)
+        };
+        let decoder = Decoder::new(&record(r#"["null","bytes"]"#)).unwrap();
+        assert_eq!(decoder.decode(&[2, 2, 0xfe]), Some(json!({"a": "fe"})));
+        assert_eq!(decoder.decode(&[2, 4, 0xfe]), None);
+        let map = r#"{"type":"map","values":"int"}"#;
+        for foreign in [r#"["null","R"]"#, r#"["int","string"]"#, map] {
+            assert!(Decoder::new(&record(foreign)).is_none(), "{foreign}");
+        }
     }
 
     #[test]

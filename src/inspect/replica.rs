@@ -225,7 +225,7 @@ impl Replica {
             let key = placed.get(size_of::<i32>()..).unwrap_or_default();
             let decoded = match avro::unframe(key) {
                 Some((id, datum)) => schema_text(&mut self.registry, &self.checkpoint, mirror, id)?
-                    .and_then(|schema| Decoder::new(&schema).ok()?.decode(datum).ok()),
+                    .and_then(|schema| Decoder::new(&schema)?.decode(datum)),
                 None => serde_json::from_slice(key).ok().filter(Value::is_object),
             };
             keys.push(decoded.unwrap_or_else(|| show::bytes(key)));

@@ -15,7 +15,7 @@ pub(super) fn key(table: &Table, sort_key: &[u8]) -> Value {
 pub(super) fn row(table: &Table, image: &[u8]) -> Value {
     let decode = || {
         let value: Value = serde_json::from_str(&table.output.value.text).ok()?;
-        let decoder = Decoder::new(&schema::row_of(&value)?.to_string()).ok()?;
+        let decoder = Decoder::new(&schema::row_of(&value)?.to_string())?;
         decoder.decode_image(&table.output.value.layout, image)
     };
     decode().unwrap_or_else(|| json!({"undecodable": hex::encode(image)}))

@@ -258,7 +258,7 @@ impl Table {
         let Schema { layout, text, .. } = &self.output.key;
         let mut datum = Vec::new();
         let converted = key::to_avro(&mut datum, layout, sort_key);
-        let shown = converted.and_then(|()| Decoder::new(text).ok()?.decode(&datum).ok());
+        let shown = converted.and_then(|()| Decoder::new(text)?.decode(&datum));
         shown.map_or_else(|| hex::encode(sort_key), |json| json.to_string())
     }
 }

@@ -72,8 +72,6 @@ impl TableMapping {
 }
 
 pub(crate) fn show_key(schema: &str, datum: &[u8]) -> String {
-    let decoded = Decoder::new(schema)
-        .ok()
-        .and_then(|decoder| decoder.decode(datum).ok());
+    let decoded = Decoder::new(schema).and_then(|decoder| decoder.decode(datum));
     decoded.map_or_else(|| hex::encode(datum), |json| json.to_string())
 }

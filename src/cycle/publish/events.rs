@@ -103,11 +103,13 @@ impl<'a> Events<'a> {
         }
         let decoder = match self.key_decoders.entry(change.table) {
             hash_map::Entry::Occupied(known) => known.into_mut(),
-            hash_map::Entry::Vacant(unknown) => unknown
-                .insert(Decoder::new(&schema.text).map_err(|cause| Kind::Fatal.error(cause))?),
+            hash_map::Entry::Vacant(unknown) => unknown.insert(
+                Decoder::new(&schema.text)
+                    .ok_or_else(|| Kind::Fatal.error("cannot read the schema of a key"))?,
+            ),
         };
         let json = decoder.decode(&self.datum);
-        Ok(json.map_err(|_| Error::changed_file())?.to_string().into())
+        Ok(json.ok_or_else(Error::changed_file)?.to_string().into())
     }
 
     /// The size of the key and the value that were sent last.

@@ -129,7 +129,7 @@ fn is_our_event(
                 text.contains(schema::TYPE_ATTRIBUTE) || text.contains(schema::HASHED_ATTRIBUTE)
             };
             let schema = registry.fetch(id)?.filter(is_ours);
-            schema.and_then(|text| Decoder::new(&text).ok()?.decode(datum).ok())
+            schema.and_then(|text| Decoder::new(&text)?.decode(datum))
         }
         None if has_header => serde_json::from_slice::<Value>(value).ok(),
         None => None,

@@ -58,7 +58,7 @@ impl Contested<'_> {
 
     fn record(&self, kind: &str) -> Conflict {
         let envelope = serde_json::from_str(&self.table.output.value.text).unwrap_or_default();
-        let decoder = row_of(&envelope).and_then(|row| Decoder::new(&row.to_string()).ok());
+        let decoder = row_of(&envelope).and_then(|row| Decoder::new(&row.to_string()));
         let shown = |image: &[u8]| {
             decoder
                 .as_ref()

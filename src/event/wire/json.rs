@@ -30,6 +30,7 @@ impl JsonType {
             Self::Double => put_float(out, f64::from_le_bytes(take_array(avro)?)),
             Self::Text => put_text(out, take_bytes(avro)?),
             Self::Base64 => put_base64(out, take_bytes(avro)?),
+            Self::Hex => put_json(out, &hex::encode(take_bytes(avro)?)),
             Self::Nested => out.write_all(take_bytes(avro)?).ok(),
             Self::Decimal { scale } => {
                 take_bytes(avro).map(|it| quoted(out, |out| put_decimal(out, it, *scale)))
@@ -51,7 +52,8 @@ impl JsonType {
                 Some(())
             }
             Self::Optional(inner) if take_presence(avro)? => inner.put(out, avro),
-            Self::Optional(_) => out.write_all(b"null").ok(),
+            Self::NullLast(inner) if !take_presence(avro)? => inner.put(out, avro),
+            Self::Optional(_) | Self::NullLast(_) => out.write_all(b"null").ok(),
             Self::Array(item) => {
                 out.push(b'[');
                 while let count @ 1.. = take_long(avro)? {
@@ -83,6 +85,8 @@ impl JsonType {
             Self::Double => out.extend(take_digits(json)?.parse::<f64>().ok()?.to_le_bytes()),
             Self::Text => put_bytes(out, take_json::<String>(json)?.as_bytes()),
             Self::Base64 => put_bytes(out, &BASE64.decode(take_json::<&str>(json)?).ok()?),
+            // Only shown, never published.
+            Self::Hex | Self::NullLast(_) => return None,
             Self::Nested => {
                 let start = *json;
                 take_json::<IgnoredAny>(json)?;
@@ -255,6 +259,7 @@ mod tests {
             JsonType::Float if double.is_nan() => out.extend(f32::NAN.to_le_bytes()),
             JsonType::Float => out.extend((double as f32).to_le_bytes()),
             JsonType::Double => out.extend(double.to_le_bytes()),
+            JsonType::Hex | JsonType::NullLast(_) => unreachable!("never published"),
             JsonType::Text | JsonType::Base64 => put_bytes(out, text.as_bytes()),
             JsonType::Nested => {
                 let object = r#"{"a" : [1.10, "}"], "a": null}"#;

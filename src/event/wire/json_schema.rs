@@ -49,7 +49,7 @@ fn describe(kind: &JsonType) -> Value {
         JsonType::Float | JsonType::Double => {
             json!({"anyOf": [{"type": "number"}, {"enum": ["NaN", "Infinity", "-Infinity"]}]})
         }
-        JsonType::Text => json!({"type": "string"}),
+        JsonType::Text | JsonType::Hex => json!({"type": "string"}),
         JsonType::Base64 => json!({"type": "string", "contentEncoding": "base64"}),
         JsonType::Nested => json!({}),
         JsonType::Decimal { scale: 0 } => text_like(r"-?\d+"),
@@ -64,7 +64,7 @@ fn describe(kind: &JsonType) -> Value {
             json!({"type": "string", "format": "date-time"})
         }
         JsonType::Optional(inner) if **inner == JsonType::Nested => json!({}),
-        JsonType::Optional(inner) => json!({"anyOf": [{"type": "null"}, describe(inner)]}),
+        JsonType::Optional(inner) | JsonType::NullLast(inner) => json!({"anyOf": [{"type": "null"}, describe(inner)]}),
         JsonType::Array(item) => json!({"type": "array", "items": describe(item)}),
         JsonType::Object(members) => {
             let mut properties = Map::new();

@@ -19,6 +19,8 @@ pub(crate) enum JsonType {
     Double,
     Text,
     Base64,
+    /// Bytes as people read them. No event is published so.
+    Hex,
     /// Text that is JSON already, and stands as it is.
     Nested,
     Decimal {
@@ -34,6 +36,8 @@ pub(crate) enum JsonType {
         is_utc: bool,
     },
     Optional(Box<JsonType>),
+    /// An optional value whose union has `null` second, as `source.snapshot` has.
+    NullLast(Box<JsonType>),
     Array(Box<JsonType>),
     Object(Vec<JsonMember>),
 }
@@ -47,7 +51,7 @@ pub(crate) struct JsonMember {
 }
 
 impl JsonMember {
-    pub(super) fn new(name: &str, value: JsonType) -> Self {
+    pub(crate) fn new(name: &str, value: JsonType) -> Self {
         Self {
             name: name.to_owned(),
             label: format!("{}:", Value::from(name)).into(),

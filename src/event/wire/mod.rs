@@ -22,7 +22,7 @@ use super::original::may_have_originals;
 use crate::config::{Form, Format, Shape};
 pub(crate) use exact::exact_header;
 pub(crate) use json_schema::json_schema;
-pub(crate) use json_type::JsonType;
+pub(crate) use json_type::{JsonMember, JsonType};
 pub(crate) use key::{KeyForm, TABLE_FIELD};
 pub(crate) use read::{EventReader, Received, ReceivedEvent, row_of_key};
 pub(crate) use write::{EventWriter, Outgoing};
