@@ -85,9 +85,11 @@ fn absent(nested: &Nested) -> &'static [u8] {
     if nested.is_many { NO_ROWS } else { &[] }
 }
 
+type OwnedContent = Result<Box<[u8]>, Flaw>;
+
 /// The groups in memory, for rows that come in any order.
 pub(super) struct GroupMap {
-    values: HashMap<Box<[u8]>, Result<Box<[u8]>, Flaw>, Xxh3DefaultBuilder>,
+    values: HashMap<Box<[u8]>, OwnedContent, Xxh3DefaultBuilder>,
     absent: &'static [u8],
 }
 

@@ -256,3 +256,21 @@ fn a_reload_scans_its_table_once_however_many_rows_are_stale() {
     // The rows that stay come in each scan, and once more when they are compared with the topic's.
     assert_eq!(received.load(Relaxed) / KEPT_BYTES, 2);
 }
+
+#[test]
+fn a_reload_removes_a_stray_row_whose_key_has_a_null() {
+    let tables = |key: &str, null: &str| {
+        format!(
+            "CREATE TABLE one (a int {null}, {key} (a));
+             CREATE TABLE two (a int {null}, b int {null}, {key} (a, b));"
+        )
+    };
+    let rows = "INSERT INTO one VALUES (1); INSERT INTO two VALUES (1, 1)";
+    let source = Rig::mysql(&(tables("PRIMARY KEY", "NOT NULL") + rows)).loaded();
+    let strays = "INSERT INTO one VALUES (NULL), (2); INSERT INTO two VALUES (1, NULL), (1, 2)";
+    let target = Rig::mysql(&(tables("UNIQUE", "NULL") + strays));
+
+    source.apply(&target, &["--reload"]);
+
+    target.assert_equals(&source, &["one", "two"]);
+}

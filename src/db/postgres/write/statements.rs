@@ -92,8 +92,10 @@ impl WriteStatements {
     pub(super) fn steps_alone(&self, rows: i64) -> Vec<String> {
         let table = &self.table;
         let is_counted = self.op == Op::Update && !table.is_keyless && !table.history;
+        // An index may tell apart two texts that the column's collation holds equal.
+        let is_unique = table.has_unique_key() && table.key().all(|it| it.has_one_form());
         match self.replace() {
-            Some(update) if is_counted && table.is_plain() && table.has_unique_key() => {
+            Some(update) if is_counted && table.is_plain() && is_unique => {
                 let is_short = format!("{} < {rows}", count_of_step(0));
                 vec![update, format!("{} AND {is_short}", self.insert_missing())]
             }

@@ -72,7 +72,9 @@ fn rows_a_statement<T: WrittenType>(table: &TargetTable<T>, steps: &[RowStep]) -
             .texts
             .iter()
             .map(|it| it.as_ref().map_or(0, String::len));
-        lengths.map(|length| length + 8).sum::<usize>()
+        // A value that finds its row is written twice, and escaping may double it.
+        let times = if table.is_keyless { 4 } else { 1 };
+        lengths.map(|length| times * (length + 8)).sum::<usize>()
     };
     let rows = steps.iter().filter_map(|it| it.written().or(it.old()));
     let fitting = STATEMENT_BYTES / rows.map(bytes).fold(1, usize::max);

@@ -1,7 +1,7 @@
 //! Gives a table its whole contents.
 //!
-//! Invariant: the table is scanned once for its stale rows, and memory does not grow with it. The
-//! keys of both sides are sorted on disk and merged.
+//! Invariant: a table with a key is scanned once for its stale rows, and memory does not grow with
+//! it. The keys of both sides are sorted on disk and merged.
 
 use super::{RowServer, TableSteps, Values, each_stored, is_live, rows_a_part};
 use crate::db::write::TableLoad;

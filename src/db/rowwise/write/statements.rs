@@ -69,16 +69,18 @@ pub(crate) fn finding<'a, T: WrittenType>(
     let keys = rows.map(|row| row.sql(table, |column| column.identifies));
     let keys = keys.collect::<WriteResult<Vec<_>>>()?;
     let columns = identifying(table);
-    if table.is_keyless {
-        return Ok(keys.iter().map(|it| T::is_exactly(&columns, it)).collect());
-    }
+    // No list finds a NULL, which a row that is not ours may have in its key.
+    let is_listable = |key: &Vec<String>| !table.is_keyless && key.iter().all(|it| it != "NULL");
+    let (keys, others): (Vec<_>, Vec<_>) = keys.into_iter().partition(is_listable);
     let bytes = keys.iter().map(|key| key.iter().map(String::len).sum());
     let lists = keys.chunks(keys_a_list(columns.len(), bytes));
     let listed = Option::from_iter(lists.map(|keys| T::is_listed(&columns, keys)));
-    Ok(listed.unwrap_or_else(|| {
+    let mut conditions: Vec<_> = listed.unwrap_or_else(|| {
         let parts = keys.chunks(KEYS_A_STATEMENT);
         parts.map(|keys| T::is_one_of(&columns, keys)).collect()
-    }))
+    });
+    conditions.extend(others.iter().map(|it| T::is_exactly(&columns, it)));
+    Ok(conditions)
 }
 
 /// Lists are long where keys are short. A server scans a table that deletes have nearly emptied for
