@@ -30,20 +30,17 @@ impl CycleRead {
             let counts = self.delta.counts(index);
             let is_withheld = read.iter().any(|it| it.left_out == Some(LeftOut::Withheld));
             let is_excused = !is_judged(table, checkpoint) || self.loads.contains_key(&index);
-            let loss = if !is_guarded || is_excused || (is_whole && !is_withheld) {
+            if !is_guarded || is_excused || (is_whole && !is_withheld) {
                 // The peer's turn is still to be judged.
                 if is_excused || self.origin != Origin::Side(Side::Source) {
                     turnover.forget(table);
                 }
-                None
+                if stored.is_some() {
+                    checkpoint.table_mut(table).sides[side as usize].loss = None;
+                }
             } else if self.is_woken && counts.creates + counts.deletes > 0 {
                 let rows = read.as_ref().map_or(0, |it| it.published_rows);
-                turnover.add(checkpoint, table, side, (rows, (&self.delta, index)))?
-            } else {
-                stored
-            };
-            if loss != stored {
-                checkpoint.table_mut(table).sides[side as usize].loss = loss;
+                turnover.add(checkpoint, table, side, (rows, (&self.delta, index)))?;
             }
         }
         Ok(())

@@ -265,6 +265,10 @@ impl Peer {
         let Some((mut cycle, read)) = leadership.begin(source, holds, read_whole)? else {
             return Ok(None);
         };
+        if let Some(waking) = &mut cycle.context.woken {
+            // The peer's new rows would make a loss that is still unread look smaller.
+            waking.spare(&read.put_off);
+        }
         if cycle.leader.checkpoint.trusted() != Some(Side::Peer) {
             let first = self.sources_turn(&mut cycle, source, read)?;
             return Ok(Some(combine(first, self.peers_turn(&mut cycle, PEER)?)));

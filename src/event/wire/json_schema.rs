@@ -64,7 +64,9 @@ fn describe(kind: &JsonType) -> Value {
             json!({"type": "string", "format": "date-time"})
         }
         JsonType::Optional(inner) if **inner == JsonType::Nested => json!({}),
-        JsonType::Optional(inner) | JsonType::NullLast(inner) => json!({"anyOf": [{"type": "null"}, describe(inner)]}),
+        JsonType::Optional(inner) | JsonType::NullLast(inner) => {
+            json!({"anyOf": [{"type": "null"}, describe(inner)]})
+        }
         JsonType::Array(item) => json!({"type": "array", "items": describe(item)}),
         JsonType::Object(members) => {
             let mut properties = Map::new();

@@ -18,6 +18,13 @@ pub(crate) struct Waking {
     pub(crate) just_swept: BTreeSet<usize>,
 }
 
+impl Waking {
+    pub(crate) fn spare(&mut self, families: &BTreeSet<usize>) {
+        self.rung = &self.rung - families;
+        self.resting.extend(families);
+    }
+}
+
 /// Clones share one bell.
 #[derive(Clone, Default)]
 pub(crate) struct Bell(Arc<(Mutex<Families>, Condvar)>);

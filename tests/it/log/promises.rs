@@ -284,6 +284,13 @@ pub fn either_side_of_a_pair_wakes_the_cycle(case: Case) {
     process.stop();
     let mut process = start(&source);
     let mut feed = Feed::of(&source);
+    // A row that the other side brings back is no loss.
+    for id in 11..17 {
+        peer.execute(&format!("DELETE FROM contact WHERE id = {id}"));
+        feed.expect(&mut process, &[&format!("d contact {id}")]);
+        source.execute(&format!("INSERT INTO contact VALUES ({id}, 0, 0)"));
+        feed.expect(&mut process, &[&format!("c contact {id}")]);
+    }
     peer.execute("DELETE FROM contact WHERE id > 16");
     feed.expect(
         &mut process,
