@@ -93,7 +93,7 @@ fn check_stopped(config: &Config, survey: &KafkaSurvey) -> Result<()> {
     let cause = match survey.group()? {
         Some(group) if group.members == 0 => return Ok(()),
         Some(_) => {
-            "is running; stop every replica, and try again after 10 seconds, when its session \
+            "is running; stop every replica, and try again after 6 seconds, when its session \
              has ended"
         }
         None => {

@@ -5,26 +5,30 @@
 //! a replica that wrongly believes itself active is stopped by the transactional id.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 
 use super::client::{KafkaConsumer, KafkaSettings};
 use crate::error::{Error, Result};
-use crate::stop;
+
+/// How long a replica that stops may take to leave. Else its session expires.
+const PATIENCE_TO_LEAVE: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(20);
 
 /// What the member's thread knows of the partition.
 #[derive(Default)]
 struct Assignment {
     is_ours: AtomicBool,
     failure: OnceLock<Error>,
+    is_given_up: AtomicBool,
 }
 
 impl Assignment {
     /// Polls the group once. It fails if the membership is over.
     fn follow(&self, consumer: &KafkaConsumer) -> Result<()> {
-        if let Some(Err(error)) = consumer.poll(Duration::from_millis(20)) {
+        if let Some(Err(error)) = consumer.poll(POLL) {
             let failure = consumer.failure("stay in the consumer group", &error);
             if !failure.kind.is_transient() || consumer.client().fatal_error().is_some() {
                 return Err(failure);
@@ -41,8 +45,29 @@ impl Assignment {
     }
 }
 
+/// A replica that is alone keeps its place, since a broker delays the first join of an empty group.
+fn leave_to_others(consumer: &KafkaConsumer, group: &str) {
+    let members = || {
+        let list = consumer.fetch_group_list(Some(group), PATIENCE_TO_LEAVE);
+        list.map_or(0, |list| {
+            list.groups().iter().map(|it| it.members().len()).sum()
+        })
+    };
+    let before: usize = members();
+    if before > 1 {
+        // Closing the consumer would not tell the broker, because the member has an instance id.
+        consumer.unsubscribe();
+        let started = Instant::now();
+        while members() >= before && started.elapsed() < PATIENCE_TO_LEAVE {
+            consumer.poll(POLL);
+        }
+    }
+}
+
 pub(crate) struct Membership {
     assignment: Arc<Assignment>,
+    /// Closed when the member's thread has no more to do.
+    ended: mpsc::Receiver<()>,
     joined_at: Instant,
 }
 
@@ -51,7 +76,8 @@ impl Membership {
     /// for a session to expire.
     pub(crate) fn join(settings: &KafkaSettings, instance: &str) -> Result<Self> {
         let defaults = [
-            ("session.timeout.ms", "10000"),
+            // The shortest that brokers allow by default.
+            ("session.timeout.ms", "6000"),
             ("heartbeat.interval.ms", "500"),
         ];
         let fixed = [
@@ -66,9 +92,15 @@ impl Membership {
         subscribed.map_err(|error| consumer.failure("join the consumer group", &error))?;
         let assignment = Arc::<Assignment>::default();
         let shared = assignment.clone();
+        let group = settings.names.identity.clone();
+        let (alive, ended) = mpsc::channel();
         // A thread of its own, so that a long cycle does not look like a dead member.
         std::thread::spawn(move || {
-            while !stop::is_requested() && Arc::strong_count(&shared) > 1 {
+            let _alive = alive;
+            while Arc::strong_count(&shared) > 1 {
+                if shared.is_given_up.load(Relaxed) {
+                    return leave_to_others(&consumer, &group);
+                }
                 if let Err(failure) = shared.follow(&consumer) {
                     shared.failure.get_or_init(|| failure);
                     return;
@@ -77,8 +109,15 @@ impl Membership {
         });
         Ok(Self {
             assignment,
+            ended,
             joined_at: Instant::now(),
         })
+    }
+
+    /// For a replica that has run its last cycle, so that a standby need not wait for its session.
+    pub(crate) fn hand_over(self) {
+        self.assignment.is_given_up.store(true, Relaxed);
+        let _ = self.ended.recv_timeout(PATIENCE_TO_LEAVE);
     }
 
     pub(crate) fn joined_at(&self) -> Instant {

@@ -86,3 +86,17 @@ fn it_follows_a_new_key_and_erases_what_a_resync_has_replaced() {
     rig.execute("DELETE FROM parcel WHERE id = 1");
     rig.publishes(&["d parcel 1"]);
 }
+
+#[test]
+fn a_leader_that_is_stopped_hands_over_and_a_lone_one_keeps_its_place() {
+    // Longer than the test would wait.
+    let rig = Rig::new(PARCEL).with("kafka.properties = { 'session.timeout.ms' = '290000' }");
+    let [leader, mut standby] = start_two(&rig);
+
+    leader.stop();
+    rig.execute("UPDATE parcel SET note = 'handed over' WHERE id = 1");
+    standby.wait_for_log("published");
+
+    standby.stop();
+    assert_eq!(rig.report(&["status"], 0)["replicas"], 1);
+}

@@ -116,8 +116,14 @@ impl Driver {
     pub(crate) fn for_ever(&mut self) -> Result<()> {
         self.connector.leadership.context.is_resident = true;
         let mut membership = None;
+        let ended = self.take_turns(&mut membership);
+        membership.into_iter().for_each(Membership::hand_over);
+        ended
+    }
+
+    fn take_turns(&mut self, membership: &mut Option<Membership>) -> Result<()> {
         loop {
-            if let Some(pause) = self.turn_until_it_succeeds(&mut membership)? {
+            if let Some(pause) = self.turn_until_it_succeeds(membership)? {
                 self.alarm.whole_cycle_in(pause);
             }
             self.connector.leadership.context.woken = match self.rest()? {
