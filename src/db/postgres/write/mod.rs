@@ -60,10 +60,10 @@ const SETTINGS: &str = "
 /// A policy that hides rows becomes an error.
 const BEGIN_READING: &str =
     "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL row_security = off";
+const BEGIN_APPLYING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED";
 /// At the default cost of a page, the planner scans a whole table for each batch of its rows.
-const BEGIN_APPLYING: &str = "
-    BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED;
-    SELECT set_config('random_page_cost', current_setting('seq_page_cost'), true)";
+const FIND_BY_KEY: &str =
+    "SELECT set_config('random_page_cost', current_setting('seq_page_cost'), true)";
 /// The wait for a lock is below `deadlock_timeout`, so the application is never the victim.
 const BEGIN_TWO_WAY: &str = "
     BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE;
@@ -156,10 +156,12 @@ impl TargetServer for PostgresWriter {
         let session = &self.session;
         match purpose {
             Purpose::Read => _ = session.script(BEGIN_READING)?,
-            Purpose::Apply => session.begin_writing(BEGIN_APPLYING)?,
+            Purpose::Apply => session.begin_writing(&format!("{BEGIN_APPLYING}; {FIND_BY_KEY}"))?,
             Purpose::TwoWay => {
                 let variable = triggers::VARIABLE;
-                session.begin_writing(&format!("{BEGIN_TWO_WAY}; SET LOCAL {variable} = 'on'"))?;
+                session.begin_writing(&format!(
+                    "{BEGIN_TWO_WAY}; {FIND_BY_KEY}; SET LOCAL {variable} = 'on'"
+                ))?;
             }
         }
         session.script(&format!("{SETTINGS};{}", limit_silence(session.timeout)))?;

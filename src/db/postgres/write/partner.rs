@@ -12,7 +12,7 @@ use super::statements::WriteStatements;
 use super::table::{PgColumn, PgTable};
 use super::{PostgresWriter, key_generators, triggers};
 use crate::db::postgres::names::Quoted;
-use crate::db::postgres::sql::{image, list};
+use crate::db::postgres::sql::image;
 use crate::db::postgres::values::row::RowDecoder;
 use crate::db::write::{OwnTable, TwoWayServer, WHOLE_ROWS, Write};
 use crate::error::{Kind, Result};
@@ -227,19 +227,22 @@ impl PostgresWriter {
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
     ) -> Result<bool> {
-        let skip_locked = "FOR UPDATE OF t SKIP LOCKED";
-        let locking = if locks { skip_locked } else { "" };
-        let query = format!(
-            "SELECT json_build_array(ARRAY(SELECT t.ctid FROM {found} {locking}),
-                                     (SELECT count(*) FROM {found}))::text"
-        );
-        let (places, count): (Vec<String>, usize) =
+        let places = format!("SELECT t.ctid FROM {found}");
+        let answers = if locks {
+            format!("ARRAY({places} FOR UPDATE OF t SKIP LOCKED), (SELECT count(*) FROM {found})")
+        } else {
+            format!("ARRAY({places}), NULL")
+        };
+        let query = format!("SELECT json_build_array({answers})::text");
+        let (places, count): (Vec<String>, Option<usize>) =
             self.session.json(&query, &parameters.typed())?;
+        let count = count.unwrap_or(places.len());
         if places.len() != count || places.is_empty() {
             return Ok(places.len() == count);
         }
-        let places = list(places.iter().map(|place| literal(place)));
-        let is_found = format!("ctid = ANY (ARRAY[{places}]::tid[])");
+        // One literal costs the parser far less than one for each row.
+        let places = literal(&format!("{{\"{}\"}}", places.join("\",\"")));
+        let is_found = format!("ctid = ANY ({places}::tid[])");
         let image = image(table);
         let query = format!("SELECT {image} FROM {} WHERE {is_found}", stored.sql);
         let mut decoder = RowDecoder::new(table, WHOLE_ROWS);
