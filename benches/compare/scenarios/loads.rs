@@ -154,6 +154,19 @@ pub fn rebuild(lab: &mut Lab) -> Result {
     Ok(())
 }
 
+pub fn readers(lab: &mut Lab) -> Result {
+    let load = lab.load_baseline()?;
+    let connector = lab.loaded_connector("")?;
+    for command in [&["tail", "--once"][..], &["verify"]] {
+        let usage = median_of_three(|| connector.run(command))?;
+        let by = command.join(" ");
+        lab.report.run("orders", Work::Read, &by, lab.rows, usage);
+        let name = format!("{by} / initial load");
+        lab.report.ratio(&name, usage, load, Some(AtMost(1.0)));
+    }
+    Ok(())
+}
+
 pub fn tenfold(lab: &mut Lab) -> Result {
     let load = lab.load_baseline()?;
     workload::tenfold_orders(&lab.database, "tenfold", lab.rows)?;

@@ -44,6 +44,8 @@ pub enum Scenario {
     DebeziumAvro,
     /// Rebuilding a lost state directory
     Rebuild,
+    /// `tail --once` and `verify`, beside the load
+    Readers,
     /// `apply --once`, beside COPY FROM, and its updates beside one UPDATE
     Apply,
     /// The same to MariaDB, beside LOAD DATA and one UPDATE
@@ -119,6 +121,7 @@ impl Scenario {
             Self::Json => loads::json(lab),
             Self::DebeziumAvro => loads::beside_debezium_in_avro(lab),
             Self::Rebuild => loads::rebuild(lab),
+            Self::Readers => loads::readers(lab),
             Self::Apply => loads::apply(lab).and_then(|()| targets::postgres_updates(lab)),
             Self::MysqlApply => targets::mysql(lab),
             Self::Ring => targets::ring(lab),

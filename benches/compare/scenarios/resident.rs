@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::connector::Connector;
@@ -89,9 +90,11 @@ pub fn takeover(lab: &mut Lab) -> Result {
     lab.need_orders()?;
     let (few, many) = (lab.rows / 100, lab.rows * 10);
     workload::orders(&lab.database, "few", few)?;
-    let small = seconds_to_take_over(lab, "few", few)?;
+    let [handed_over, small] = seconds_to_take_over(lab, "few", few)?;
     workload::tenfold_orders(&lab.database, "many", lab.rows)?;
-    let large = seconds_to_take_over(lab, "many", many)?;
+    let [_, large] = seconds_to_take_over(lab, "many", many)?;
+    let name = format!("takeover after SIGTERM at {few} rows, seconds");
+    lab.report.figure(&name, handed_over, Some(AtMost(1.0)));
     lab.report
         .figure(&format!("takeover at {few} rows, seconds"), small, None);
     lab.report.figure(
@@ -104,7 +107,8 @@ pub fn takeover(lab: &mut Lab) -> Result {
 
 /// From killing the leader until its standby has published a new row. Under `snapshot` the cycle
 /// itself would be a scan.
-fn seconds_to_take_over(lab: &Lab, table: &str, rows: u64) -> Result<f64> {
+/// After SIGTERM to the leader, and after a kill.
+fn seconds_to_take_over(lab: &Lab, table: &str, rows: u64) -> Result<[f64; 2]> {
     lab.database.execute(&format!(
         "CREATE INDEX ON {table} (updated_at); ANALYZE {table}"
     ))?;
@@ -124,21 +128,32 @@ fn seconds_to_take_over(lab: &Lab, table: &str, rows: u64) -> Result<f64> {
     let leader = connector.spawn(&["run"])?;
     change()?;
     connector.next_event(&consumer)?;
-    let home = lab.directory()?;
-    let failpoint = |suffix| home.path().join(format!("standby-current.{suffix}"));
-    fs::write(failpoint("pause"), "")?;
-    let standby = connector.spawn_in(home.path(), &["run"])?;
-    wait_for("the standby's mirror", || failpoint("reached").exists())?;
-    fs::remove_file(failpoint("pause"))?;
+    let warm_standby = |home: &Path| -> Result<_> {
+        let failpoint = |suffix| home.join(format!("standby-current.{suffix}"));
+        fs::write(failpoint("pause"), "")?;
+        let standby = connector.spawn_in(home, &["run"])?;
+        wait_for("the standby's mirror", || failpoint("reached").exists())?;
+        fs::remove_file(failpoint("pause"))?;
+        Ok(standby)
+    };
+    let seconds_to_next_event = |since: Instant| -> Result<f64> {
+        change()?;
+        connector.next_event(&consumer)?;
+        Ok(since.elapsed().as_secs_f64())
+    };
+    let homes = [lab.directory()?, lab.directory()?];
 
-    drop(leader);
-    let killed = Instant::now();
-    change()?;
-    connector.next_event(&consumer)?;
-    let seconds = killed.elapsed().as_secs_f64();
+    let successor = warm_standby(homes[0].path())?;
+    let signalled = Instant::now();
+    leader.terminate()?;
+    let after_sigterm = seconds_to_next_event(signalled)?;
+
+    let standby = warm_standby(homes[1].path())?;
+    drop(successor);
+    let after_kill = seconds_to_next_event(Instant::now())?;
     standby.terminate()?;
     lab.database.execute(&format!("DROP TABLE {table}"))?;
-    Ok(seconds)
+    Ok([after_sigterm, after_kill])
 }
 
 fn wait_for(what: &str, mut condition: impl FnMut() -> bool) -> Result {
