@@ -111,6 +111,7 @@ fn a_query_with_its_shape() {
         as_text: strings(&["c"]),
         filter: Some("b > 0".into()),
         unsafe_reads: None,
+        publish: None,
         deletes: crate::config::Deletes::Publish,
         max_deletes: Some(MaxDeletes::Percent(12.5)),
         every: Some(MINUTE),
