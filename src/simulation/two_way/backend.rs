@@ -185,6 +185,10 @@ impl Snapshot for Frozen {
         Ok(questions.iter().map(count).collect())
     }
 
+    fn texts(&self, _: ColumnOf, _: ColumnOf, _: &[Vec<u8>]) -> Result<Vec<String>> {
+        unreachable!("two-way sync has no documents")
+    }
+
     fn measure(&mut self, tables: &[&Table]) -> Result<Vec<Extent>> {
         Ok(vec![Extent::default(); tables.len()])
     }
