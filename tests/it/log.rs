@@ -25,9 +25,9 @@ pub fn grant(rig: &Rig, tables: &str) {
 /// Starts `run`, and returns when the log serves its tables.
 #[track_caller]
 pub fn start(rig: &Rig) -> Process {
-    let mut process = rig.launch(&["run"]).pause_at("after-log").spawn();
-    process.wait_at("after-log");
-    process.advance("after-log", "cycle-end");
+    let mut process = rig.launch(&["run"]).pause_at("log-serves").spawn();
+    process.wait_at("log-serves");
+    process.advance("log-serves", "cycle-end");
     process.resume("cycle-end");
     process
 }

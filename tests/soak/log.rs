@@ -24,9 +24,9 @@ pub fn parcels(servers: Servers) -> Rig {
 /// Returns when a cycle has been published from which on the log serves.
 #[track_caller]
 pub fn await_log(connector: &mut Process) {
-    connector.pause_at("after-log");
-    connector.wait_at("after-log");
-    connector.advance("after-log", "cycle-end");
+    connector.pause_at("log-serves");
+    connector.wait_at("log-serves");
+    connector.advance("log-serves", "cycle-end");
     connector.resume("cycle-end");
 }
 

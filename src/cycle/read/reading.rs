@@ -303,6 +303,14 @@ impl<'a> Reading<'a> {
             self.put_off = woken::put_off(&tasks, waking);
             families = &families & &woken::families(&tasks, waking, &self.put_off);
         }
+        let is_left_with_a_gap = |task: &Task| {
+            matches!(task.read.logged, Some(Logged::Gap(_)))
+                && !families.contains(&task.table.related.family)
+        };
+        let is_served = |task: &Task| task.read.logged.iter().any(|it| it.mark().is_some());
+        if tasks.iter().any(is_served) && !tasks.iter().any(is_left_with_a_gap) {
+            failpoint::pass("log-serves");
+        }
         let if_read = |task: Task<'a>| {
             let goes_out = task.table.settings().sync.direction.reads(config.side);
             let is_due = families.contains(&task.table.related.family);

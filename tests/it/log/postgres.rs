@@ -27,9 +27,9 @@ fn advice(rig: &Rig) -> Vec<String> {
 /// Returns when a cycle has been published that the log has served, or could have.
 fn await_log(process: &mut Process) {
     process.wait_for_fresh_cycle();
-    process.pause_at("after-log");
-    process.wait_at("after-log");
-    process.advance("after-log", "cycle-end");
+    process.pause_at("log-serves");
+    process.wait_at("log-serves");
+    process.advance("log-serves", "cycle-end");
     process.resume("cycle-end");
 }
 
