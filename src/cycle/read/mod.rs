@@ -16,6 +16,7 @@ pub(crate) mod outcome;
 mod prepare;
 pub(crate) mod reading;
 pub(super) mod reload;
+mod rewrites;
 mod schedule;
 pub(super) mod sink;
 mod slice;

@@ -7,16 +7,14 @@ use std::time::{Duration, Instant};
 use super::candidates::TableReader;
 
 use super::loading::Slicing;
-use super::outcome::{CycleRead, LeftOut, Origin, Rewritten, TableRead};
+use super::outcome::{CycleRead, LeftOut, Origin, TableRead};
 use super::schedule::{Pace, Schedule};
 use super::sink::{AnySink, Streamed};
-use super::{compare, prepare, reload, slice, woken};
+use super::{compare, prepare, rewrites, slice, woken};
 
 use super::task::{ReadPlan, Task};
 use crate::capture::sweep::Comparison;
 use crate::capture::{self, continuity, open_transactions, quiet};
-use crate::checkpoint::SnapshotPosition;
-use crate::checkpoint::side::StorageId;
 use crate::cycle::diff::Baseline;
 use crate::cycle::order::late::{self, Missed};
 use crate::cycle::planning::vanished;
@@ -31,7 +29,7 @@ use crate::failpoint;
 use crate::observe::lag::Lags;
 use crate::plan::Table;
 use crate::source::log::{Followed, Logged, Waking};
-use crate::source::{Question, Rows, Since, Snapshot};
+use crate::source::{Question, Rows, Snapshot};
 
 /// Before a read of more than this, the locks on the tables that were read so far are given up.
 const LONG_READ_ROWS: u64 = 100_000;
@@ -128,8 +126,7 @@ impl<'a> Reading<'a> {
                 self.read_table(task, &mut schedule.pace, sink)?;
                 self.read_ack_tokens(task)?;
                 if config.peer.is_some() {
-                    self.identify_storage(task)?;
-                    task.read.rewritten = self.rewritten(task)?;
+                    rewrites::examine(self.snapshot.as_mut(), task, &self.delta)?;
                 }
                 failpoint::pass("after-table");
             }
@@ -363,68 +360,6 @@ impl<'a> Reading<'a> {
         }
         task.read.ack_tokens = start..self.spool.end();
         Ok(())
-    }
-
-    fn identify_storage(&mut self, task: &mut Task) -> Result<()> {
-        let Baseline {
-            config, checkpoint, ..
-        } = self.baseline;
-        let table = task.table;
-        task.read.storage = StorageId::of(table, &self.snapshot.info().cluster);
-        let state = checkpoint.table(table);
-        let last = state.and_then(|state| state.sides[config.side as usize].storage);
-        let storages = task.read.storage.zip(last);
-        let Some((now, last)) = storages.filter(|(now, last)| now.replaces(last)) else {
-            return Ok(());
-        };
-        task.read.has_new_storage = true;
-        // A row that is older than the last read has only been moved, as by VACUUM FULL.
-        if now.relation == last.relation
-            && let Some(marks) = checkpoint.marks(table)
-            && self.can_trace(table, &marks.seen)
-        {
-            task.read.has_new_storage = self.is_all_written(table, &marks.seen)?;
-        }
-        Ok(())
-    }
-
-    fn rewritten(&mut self, task: &Task) -> Result<Rewritten> {
-        let table = task.table;
-        let counts = self.delta.counts(task.index);
-        let marks = task.marks.filter(|it| self.can_trace(table, &it.seen));
-        let Some(marks) = marks.filter(|_| counts.total() >= reload::LEAST_ROWS) else {
-            return Ok(Rewritten::Unknown);
-        };
-        if task.read.rows_read + counts.deletes < task.published_rows() + counts.creates {
-            return Ok(Rewritten::InPart);
-        }
-        if self.is_all_written(table, &marks.seen)? {
-            return Ok(Rewritten::Wholly);
-        }
-        // The method may have missed a reload before the last read.
-        let may_be_late = task.read.sweep.is_some()
-            && marks.swept != marks.seen
-            && (!self.can_trace(table, &marks.swept)
-                || self.is_all_written(table, &marks.swept)?);
-        Ok(if may_be_late {
-            Rewritten::Unknown
-        } else {
-            Rewritten::InPart
-        })
-    }
-
-    fn can_trace(&self, table: &Table, since: &SnapshotPosition) -> bool {
-        table.source.plain && self.snapshot.info().timeline.since(since) == Since::Traceable
-    }
-
-    fn is_all_written(&mut self, table: &Table, since: &SnapshotPosition) -> Result<bool> {
-        let counts = self.snapshot.count(&[Question {
-            table,
-            rows: Rows::UnseenAt(since.clone()),
-            among: Rows::All,
-        }]);
-        let count = counts.map_err(|error| table.at_fault(error))?[0];
-        Ok(count.nominated == count.total)
     }
 
     /// A table that must be swept in this snapshot after all.

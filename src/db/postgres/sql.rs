@@ -197,7 +197,7 @@ impl Statements<'_> {
             Rows::Matching(condition) => format!("(ARRAY[{condition}\n])[1]"),
             Rows::WrittenAfter(position) => position.read().map_or_else(
                 || "false".to_owned(),
-                |seen: Visibility| written_since(seen.xmax),
+                |seen: Visibility| written_after(&seen),
             ),
             Rows::StampedSince {
                 column,
@@ -310,6 +310,13 @@ pub(super) fn is_stored_in(relations: impl Iterator<Item = u32>) -> String {
 fn written_since(xid: u64) -> String {
     let xid = xid as u32;
     format!("age(xmin) BETWEEN 0 AND (SELECT age('{xid}'::xid))")
+}
+
+/// It misses the subtransactions of those that were running.
+fn written_after(seen: &Visibility) -> String {
+    let running = list(seen.oldest.iter().map(|&xid| (xid as u32).to_string()));
+    let began_later = written_since(seen.xmax);
+    format!("({began_later} OR xmin = ANY ('{{{running}}}'::xid[]))")
 }
 
 /// By the type's own equality, which the column's index serves, whatever the `search_path`.

@@ -22,7 +22,7 @@ pub(super) struct Visibility {
     running: Option<u64>,
     /// The first few of those.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    oldest: Vec<u64>,
+    pub(super) oldest: Vec<u64>,
 }
 
 impl Visibility {

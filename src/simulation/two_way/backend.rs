@@ -70,7 +70,7 @@ fn send(
 fn is_among(row: &Row, rows: &Rows) -> bool {
     match rows {
         Rows::All => true,
-        Rows::UnseenAt(position) => {
+        Rows::UnseenAt(position) | Rows::WrittenAfter(position) => {
             row[STAMP] as u64 >= position.read::<Visibility>().unwrap().next
         }
         Rows::StampedSince { bound, .. } => row[STAMP] >= *bound,

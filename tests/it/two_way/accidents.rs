@@ -190,6 +190,18 @@ fn users_may_take_changes_back(pair: Pair) {
     assert_eq!(count(source, "item"), "60");
 }
 
+/// Every row that came after the bystander began may, by its id alone, be unread.
+#[test]
+fn another_transaction_does_not_make_deletes_pass_for_a_reload() {
+    let pair = Pair::new(Rig::postgres);
+    let mut bystander = pair.source.begin("SELECT pg_current_xact_id()");
+    let pair = pair.loaded();
+    bystander.execute("COMMIT");
+    pair.source.execute("DELETE FROM contact WHERE id < 4");
+    pair.settles_in(1);
+    assert_eq!(count(&pair.peer, "contact"), "1");
+}
+
 /// MySQL cannot tell this from a reload.
 #[test]
 fn columns_whose_going_back_was_allowed_are_not_held_again() {
