@@ -23,7 +23,7 @@ Usage: scripts/servers.sh COMMAND
   sqlserver           fail unless SQL Server is named or can be started
 
 These print a path, after fetching or installing what is missing:
-  kafka-classpath  registry-jar  postgres-bin  mariadb  mysql  pgbouncer  debezium-classpath
+  kafka-classpath  registry-jar  postgres-bin  mariadb  mysql  pgbouncer  debezium-classpath  mq-bridge
 
 Environment:
   STRANDLINE_TEST_POSTGRES, STRANDLINE_TEST_KAFKA, STRANDLINE_TEST_REGISTRY, STRANDLINE_TEST_MYSQL
@@ -149,6 +149,7 @@ fetch:1)
 sqlserver:1) require_sqlserver ;;
 kafka-classpath:1) kafka_classpath ;;
 debezium-classpath:1) debezium_classpath ;;
+mq-bridge:1) mq_bridge ;;
 registry-jar:1) registry_jar ;;
 postgres-bin:1) postgres_bin ;;
 mariadb:1 | mysql:1) "$1_program" ;;

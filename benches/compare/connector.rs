@@ -75,9 +75,15 @@ impl Connector {
         Ok(usage)
     }
 
-    pub fn run(&self, arguments: &[&str]) -> Result<Usage> {
-        let (status, usage) = self.spawn(arguments)?.wait()?;
-        if !status.success() {
+    pub fn run(&self, arguments: &[impl AsRef<str>]) -> Result<Usage> {
+        self.run_to(0, arguments)
+    }
+
+    /// A run that must end with this status.
+    pub fn run_to(&self, code: i32, arguments: &[impl AsRef<str>]) -> Result<Usage> {
+        let arguments = Vec::from_iter(arguments.iter().map(AsRef::as_ref));
+        let (status, usage) = self.spawn(&arguments)?.wait()?;
+        if status.code() != Some(code) {
             return Err(format!("strandline {}: {status}\n{}", arguments[0], self.log()).into());
         }
         Ok(usage)

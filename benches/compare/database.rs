@@ -1,6 +1,9 @@
 //! A database that exists as long as its value does.
 
 use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Write};
+use std::path::Path;
 
 use futures_util::TryStreamExt;
 use postgres::{Client, NoTls};
@@ -46,6 +49,26 @@ impl Database {
             .borrow_mut()
             .query_one(&query, &[])?
             .try_get(0)?)
+    }
+
+    /// `format` is one of COPY's.
+    pub fn dump(&self, table: &str, format: &str, path: &Path) -> Result {
+        let mut client = self.client.borrow_mut();
+        let mut rows = client.copy_out(&format!("COPY {table} TO STDOUT (FORMAT {format})"))?;
+        let mut file = BufWriter::new(File::create(path)?);
+        io::copy(&mut rows, &mut file)?;
+        Ok(file.flush()?)
+    }
+
+    /// Loads a binary dump, and returns the number of its rows.
+    pub fn restore(&self, table: &str, path: &Path) -> Result<u64> {
+        let mut client = self.client.borrow_mut();
+        let mut rows = client.copy_in(&format!("COPY {table} FROM STDIN (FORMAT binary)"))?;
+        io::copy(
+            &mut BufReader::with_capacity(1 << 16, File::open(path)?),
+            &mut rows,
+        )?;
+        Ok(rows.finish()?)
     }
 
     /// Hands each row of a binary COPY to `take`, and returns their number.

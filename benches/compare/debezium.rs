@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::Result;
 use crate::kafka::Topics;
-use crate::lab::{Lab, log_tail};
+use crate::lab::{Lab, fetched, log_tail};
 use crate::mysql::MySql;
 use crate::usage::{Process, Usage};
 
@@ -149,7 +149,12 @@ impl Worker {
         fs::write(directory.path().join("connector.properties"), connector)?;
         let process = lab.meter.spawn(
             Command::new("java")
-                .args([HEAP, "-XX:+UseParallelGC", "-cp", &classpath()?])
+                .args([
+                    HEAP,
+                    "-XX:+UseParallelGC",
+                    "-cp",
+                    &fetched("debezium-classpath")?,
+                ])
                 .arg("org.apache.kafka.connect.cli.ConnectStandalone")
                 .args(["worker.properties", "connector.properties"])
                 .current_dir(directory.path())
@@ -212,15 +217,4 @@ fn connector(lab: &Lab, name: &str, url: &Url, settings: &str) -> String {
          database.password={password}
          {settings}"
     )
-}
-
-fn classpath() -> Result<String> {
-    let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers.sh"))
-        .arg("debezium-classpath")
-        .stderr(Stdio::inherit())
-        .output()?;
-    if !output.status.success() {
-        return Err("Debezium could not be fetched".into());
-    }
-    Ok(String::from_utf8(output.stdout)?.trim().to_owned())
 }

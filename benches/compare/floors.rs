@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+use serde_json::{Value, json};
 
 use crate::kafka::{TIMEOUT, Topics};
 use crate::lab::Lab;
@@ -53,6 +54,36 @@ pub fn one_event_transactions(lab: &Lab, count: u64, pause: Duration) -> Result<
     }
     topics.expect_rows(count)?;
     Ok(times)
+}
+
+/// Creates topics and registers their schemas, one after another. They are like those that `model`
+/// names for the numbers from 1 to `count`.
+pub fn topics_and_schemas(lab: &Lab, model: impl Fn(u64) -> String, count: u64) -> Result<Usage> {
+    let topics = lab.topics()?;
+    let client = reqwest::blocking::Client::builder().no_proxy().build()?;
+    let versions = |topic: &str, part| format!("{}/subjects/{topic}-{part}/versions", lab.registry);
+    let (mut names, mut schemas) = (Vec::new(), Vec::new());
+    for topic in (1..=count).map(model) {
+        let (prefix, rest) = topic.split_once('.').ok_or("a topic has no prefix")?;
+        let name = format!("{}.{rest}", topics.prefix);
+        for part in ["key", "value"] {
+            let answer = client.get(versions(&topic, part) + "/latest").send()?;
+            let found: Value = answer.error_for_status()?.json()?;
+            let schema = found["schema"].as_str().ok_or("a subject has no schema")?;
+            let schema = json!({"schema": schema.replace(prefix, &topics.prefix)});
+            schemas.push((versions(&name, part), schema));
+        }
+        names.push(name);
+    }
+    lab.meter.inside(|| {
+        topics.create_all(&names)?;
+        for (url, schema) in schemas {
+            let request = client.post(url).body(schema.to_string());
+            let request = request.header("Content-Type", "application/vnd.schemaregistry.v1+json");
+            request.send()?.error_for_status()?.bytes()?;
+        }
+        Ok(())
+    })
 }
 
 /// One cycle in plain SQL: copy `orders`, join the copy with the last one, and keep it.

@@ -25,6 +25,8 @@ pub struct Topics {
     pub config: ClientConfig,
     /// Reads uncommitted, so its watermarks are the true ends of the partitions.
     observer: BaseConsumer,
+    /// Its watermarks stop at the first open transaction.
+    committed: BaseConsumer,
     counted: Offsets,
 }
 
@@ -38,6 +40,7 @@ impl Topics {
             .create()?;
         Ok(Self {
             prefix,
+            committed: config.create()?,
             config,
             observer,
             counted: Offsets::new(),
@@ -47,16 +50,31 @@ impl Topics {
     /// Creates a topic as the connector would, and returns its full name.
     pub fn create(&self, suffix: &str) -> Result<String> {
         let name = format!("{}.{suffix}", self.prefix);
-        let topic = NewTopic::new(&name, 1, TopicReplication::Fixed(-1));
-        let results = block_on(self.admin()?.create_topics([&topic], &AdminOptions::new()))??;
-        if let Some(Err((_, code))) = results.first() {
-            return Err(format!("cannot create {name}: {code}").into());
+        self.create_all(std::slice::from_ref(&name))?;
+        Ok(name)
+    }
+
+    /// Makes one request, and waits until each topic has a leader.
+    pub fn create_all(&self, names: &[String]) -> Result {
+        let topics = names
+            .iter()
+            .map(|name| NewTopic::new(name, 1, TopicReplication::Fixed(-1)));
+        let topics = Vec::from_iter(topics);
+        for result in block_on(self.admin()?.create_topics(&topics, &AdminOptions::new()))?? {
+            result.map_err(|(name, code)| format!("cannot create {name}: {code}"))?;
         }
         let deadline = Instant::now() + TIMEOUT;
-        while self.end(&name).is_err() && Instant::now() < deadline {
+        let is_ours = |suffix: &str| names.contains(&format!("{}.{suffix}", self.prefix));
+        while !self
+            .ends(is_ours)
+            .is_ok_and(|ends| ends.len() == names.len())
+        {
+            if Instant::now() > deadline {
+                return Err("the new topics have no leaders".into());
+            }
             std::thread::sleep(Duration::from_millis(20));
         }
-        Ok(name)
+        Ok(())
     }
 
     /// The end of a topic's only partition.
@@ -85,6 +103,14 @@ impl Topics {
         let mut count = 0;
         self.read(&Offsets::new(), &ends, |_| count += 1)?;
         Ok(count)
+    }
+
+    /// The offsets that a topic's only partition has gained since the last check, in transactions
+    /// that have ended.
+    pub fn committed_since_check(&self, topic: &str) -> Result<u64> {
+        let end = self.committed.fetch_watermarks(topic, 0, TIMEOUT)?.1;
+        let start = self.counted.get(&(topic.to_owned(), 0)).unwrap_or(&0);
+        Ok(end.saturating_sub(*start).max(0).cast_unsigned())
     }
 
     /// A point in time for [`Self::transactions_since`].
@@ -146,12 +172,15 @@ impl Topics {
                 Err(KafkaError::PartitionEOF(_)) => {
                     let mut positions = consumer.position()?.to_topic_map().into_iter();
                     if positions.all(|(partition, at)| at.to_raw() >= Some(to[&partition])) {
-                        return Ok(());
+                        break;
                     }
                 }
                 Err(error) => return Err(error.into()),
             }
         }
+        // Closing takes a tenth of a second, which is no part of any floor.
+        std::thread::spawn(move || drop(consumer));
+        Ok(())
     }
 
     fn ends(&self, wanted: impl Fn(&str) -> bool) -> Result<Offsets> {

@@ -1,6 +1,7 @@
 //! What the scenarios share: the servers, the orders table, and the baselines measured on it.
 
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use reqwest::Url;
@@ -9,17 +10,22 @@ use tempfile::TempDir;
 use crate::connector::Connector;
 use crate::database::Database;
 use crate::kafka::Topics;
+use crate::matrix::MatrixOptions;
 use crate::report::{Report, Work};
 use crate::scenarios::LogOptions;
-use crate::usage::{Meter, Usage, median_of_three};
+use crate::usage::{Meter, Usage, median_of_five};
 use crate::{Options, Result, debezium, floors, workload};
 
 pub const ORDERS: &str = "[[table]]\nname = 'public.orders'";
+
+/// The most memory that a load of the orders should take.
+pub const LOAD_MB: f64 = 64.0;
 
 pub struct Lab {
     pub rows: u64,
     pub tables: u64,
     pub log: LogOptions,
+    pub matrix: MatrixOptions,
     pub binary: PathBuf,
     pub brokers: String,
     pub registry: String,
@@ -42,6 +48,7 @@ impl Lab {
             rows: options.rows,
             tables: options.tables,
             log: options.log.clone(),
+            matrix: options.matrix.clone(),
             binary: options.binary.clone(),
             brokers: variable("STRANDLINE_TEST_KAFKA")?,
             registry: variable("STRANDLINE_TEST_REGISTRY")?,
@@ -105,7 +112,7 @@ impl Lab {
         if let Some(usage) = self.debezium {
             return Ok(usage);
         }
-        let usage = median_of_three(|| debezium::initial_load(self, debezium::Format::Json))?;
+        let usage = median_of_five(|| debezium::initial_load(self, debezium::Format::Json))?;
         self.report
             .run("orders", Work::Load, "Debezium, JSON", self.rows, usage);
         Ok(*self.debezium.insert(usage))
@@ -118,7 +125,7 @@ impl Lab {
             return Ok(usage);
         }
         let mut state_bytes = 0;
-        let usage = median_of_three(|| {
+        let usage = median_of_five(|| {
             let mut connector = Connector::new(self, ORDERS)?;
             let usage = connector.cycle(self.rows)?;
             state_bytes = connector.state_bytes()?;
@@ -126,7 +133,7 @@ impl Lab {
         })?;
         self.report
             .run("orders", Work::Load, "Strandline", self.rows, usage);
-        self.report.memory("initial load", usage);
+        self.report.memory_within("initial load", usage, LOAD_MB);
         self.report.figure(
             "state directory, bytes a row",
             state_bytes as f64 / self.rows as f64,
@@ -153,6 +160,18 @@ pub fn variable(name: &str) -> Result<String> {
 
 pub fn unique_name() -> String {
     format!("bench_{:08x}", fastrand::u32(..))
+}
+
+/// Where `scripts/servers.sh` keeps a peer, which it fetches if need be.
+pub fn fetched(what: &str) -> Result<String> {
+    let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/servers.sh"))
+        .arg(what)
+        .stderr(Stdio::inherit())
+        .output()?;
+    if !output.status.success() {
+        return Err(format!("scripts/servers.sh {what} has failed").into());
+    }
+    Ok(String::from_utf8(output.stdout)?.trim().to_owned())
 }
 
 /// The last lines of a log, for an error message.

@@ -10,10 +10,14 @@ mod debezium;
 mod floors;
 mod kafka;
 mod lab;
+mod matrix;
+mod mq_bridge;
 mod mysql;
+mod receiver;
 mod relay;
 mod report;
 mod scenarios;
+mod sqlserver;
 mod usage;
 mod workload;
 
@@ -23,6 +27,7 @@ use std::process::ExitCode;
 use clap::{Parser, ValueEnum};
 
 use crate::lab::Lab;
+use crate::matrix::MatrixOptions;
 use crate::scenarios::{LogOptions, Scenario};
 
 type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
@@ -30,7 +35,7 @@ type Result<T = (), E = Box<dyn std::error::Error>> = std::result::Result<T, E>;
 /// Measures Strandline. `make bench ARGS="..."` starts the servers and runs this.
 #[derive(Parser)]
 struct Options {
-    /// What to run; default: all but debezium-avro
+    /// What to run; default: all but debezium-avro and sqlserver
     scenarios: Vec<Scenario>,
     /// Rows of the orders table; the other workloads scale with it
     #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(u64).range(10_000..))]
@@ -40,6 +45,8 @@ struct Options {
     tables: u64,
     #[command(flatten)]
     log: LogOptions,
+    #[command(flatten)]
+    matrix: MatrixOptions,
     /// The binary to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_strandline"))]
     binary: PathBuf,

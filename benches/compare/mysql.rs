@@ -1,9 +1,10 @@
 //! A database of MariaDB's or MySQL's that exists as long as its value does.
 
 use std::cell::RefCell;
+use std::path::Path;
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Opts, OptsBuilder};
+use mysql_async::{Conn, Opts, OptsBuilder, WhiteListFsHandler};
 use reqwest::Url;
 use tokio::runtime::Runtime;
 
@@ -23,13 +24,14 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(url: &Url) -> Result<Self> {
+        Self::with(options(url)?)
+    }
+
+    fn with(options: OptsBuilder) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let options = Opts::from_url(&url.as_str().replacen("mariadb:", "mysql:", 1))?;
-        let inner = runtime.block_on(Conn::new(
-            OptsBuilder::from_opts(options).prefer_socket(false),
-        ))?;
+        let inner = runtime.block_on(Conn::new(options))?;
         Ok(Self {
             inner: inner.into(),
             runtime,
@@ -44,6 +46,11 @@ impl Connection {
     }
 }
 
+fn options(url: &Url) -> Result<OptsBuilder> {
+    let options = Opts::from_url(&url.as_str().replacen("mariadb:", "mysql:", 1))?;
+    Ok(OptsBuilder::from_opts(options).prefer_socket(false))
+}
+
 impl MySql {
     pub fn create() -> Result<Self> {
         let mut url = Url::parse(&variable("STRANDLINE_TEST_MYSQL")?)?;
@@ -56,7 +63,7 @@ impl MySql {
             connection,
         };
         database.write(&format!(
-            "CREATE DATABASE {0}; USE {0}; SET time_zone = '+00:00'",
+            "CREATE DATABASE {0} CHARACTER SET utf8mb4; USE {0}; SET time_zone = '+00:00'",
             database.name
         ))?;
         Ok(database)
@@ -85,6 +92,17 @@ impl MySql {
                 .reduce(0, |rows, _: mysql_async::Row| rows + 1)
                 .await
         })?)
+    }
+
+    /// Loads lines of values with tabs between them. Takes `local_infile`, which MariaDB has on by
+    /// default.
+    pub fn load_data(&self, table: &str, path: &Path) -> Result<u64> {
+        let files = WhiteListFsHandler::new([path.to_owned()]);
+        let connection = Connection::with(options(&self.url)?.local_infile_handler(Some(files)))?;
+        let file = mysql_async::Value::from(path.display().to_string()).as_sql(false);
+        connection.write(&format!(
+            "LOAD DATA LOCAL INFILE {file} INTO TABLE {table} CHARACTER SET utf8mb4"
+        ))
     }
 
     /// The columns and values of `workload::orders`, with an index on the stamp.

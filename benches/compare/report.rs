@@ -5,6 +5,7 @@ use std::{fmt, fs};
 
 use serde::{Serialize, Serializer};
 
+use crate::matrix::Cells;
 use crate::usage::Usage;
 use crate::{Result, chart};
 
@@ -74,6 +75,7 @@ pub struct Report {
     postgres: String,
     pub runs: Vec<Run>,
     figures: Vec<Figure>,
+    pub matrix: Cells,
     failures: Vec<String>,
 }
 
@@ -92,6 +94,7 @@ impl Report {
             postgres,
             runs: Vec::new(),
             figures: Vec::new(),
+            matrix: Cells::default(),
             failures: Vec::new(),
         })
     }
@@ -126,7 +129,11 @@ impl Report {
     }
 
     pub fn memory(&mut self, name: &str, run: Usage) {
-        let target = Some(Target::AtMost(MEMORY_LIMIT_MB));
+        self.memory_within(name, run, MEMORY_LIMIT_MB);
+    }
+
+    pub fn memory_within(&mut self, name: &str, run: Usage, limit_mb: f64) {
+        let target = Some(Target::AtMost(limit_mb));
         match run.peak_rss_mb {
             Some(peak) => self.figure(&format!("{name}, peak RSS in MB"), peak, target),
             None => self.fail(format!("{name}: /proc gave no peak RSS")),
@@ -219,7 +226,11 @@ impl fmt::Display for Report {
             f,
             "\n{rows} orders; {cores} cores of {processor}; PostgreSQL {postgres}\n"
         )?;
-        writeln!(f, "{}\n{}", self.runs_table(), self.figures_table())?;
+        for table in [self.runs_table(), self.figures_table(), self.matrix.table()] {
+            if !table.is_empty() {
+                writeln!(f, "{table}")?;
+            }
+        }
         self.failures
             .iter()
             .try_for_each(|failure| writeln!(f, "FAILED {failure}"))
@@ -227,7 +238,11 @@ impl fmt::Display for Report {
 }
 
 /// An aligned Markdown table. The columns after the first `labels` are set to the right.
-fn table<const N: usize>(header: [&str; N], labels: usize, mut rows: Vec<[String; N]>) -> String {
+pub fn table<const N: usize>(
+    header: [&str; N],
+    labels: usize,
+    mut rows: Vec<[String; N]>,
+) -> String {
     use std::array::from_fn;
     if rows.is_empty() {
         return String::new();

@@ -20,11 +20,22 @@ pub struct Usage {
     pub database_cpu_seconds: Option<f64>,
 }
 
-/// The run of median duration among three. The first one may meet a broker whose JVM is still cold.
-pub fn median_of_three(mut run: impl FnMut() -> Result<Usage>) -> Result<Usage> {
-    let mut runs = [run()?, run()?, run()?];
+/// The first run may meet a broker whose JVM is still cold.
+pub fn median_of_three(run: impl FnMut() -> Result<Usage>) -> Result<Usage> {
+    median(3, run)
+}
+
+/// For the headline figures.
+pub fn median_of_five(run: impl FnMut() -> Result<Usage>) -> Result<Usage> {
+    median(5, run)
+}
+
+/// The run of median duration.
+fn median(count: usize, run: impl FnMut() -> Result<Usage>) -> Result<Usage> {
+    let runs: Result<Vec<_>> = std::iter::repeat_with(run).take(count).collect();
+    let mut runs = runs?;
     runs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    Ok(runs[1])
+    Ok(runs[count / 2])
 }
 
 #[derive(Clone, Copy)]

@@ -3,6 +3,7 @@
 # A cache entry gets its name only once it is complete, so an interrupted download is never used.
 
 readonly KAFKA_VERSION=4.4.0 REGISTRY_VERSION=2.3.1.Final DEBEZIUM_VERSION=3.7.1.Final MYSQL_VERSION=8.4
+readonly MQ_BRIDGE_VERSION=1.2.0
 readonly MYSQL_PREFIX=$CACHE/mysql-$MYSQL_VERSION
 
 has_recent_java() { [[ $(java -version 2>&1) =~ version\ \"([0-9]+) && ${BASH_REMATCH[1]} -ge 17 ]]; }
@@ -66,6 +67,15 @@ debezium_classpath() {
     jars=$(cached "debezium-connectors-$DEBEZIUM_VERSION" copy_jars debezium)
     echo "$jars/*"
 }
+
+install_mq_bridge() {
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    python3 -m venv installer &&
+        installer/bin/python -m pip install --quiet --disable-pip-version-check --target . "mq-bridge==$MQ_BRIDGE_VERSION"
+}
+
+# For PYTHONPATH.
+mq_bridge() { cached "mq-bridge-$MQ_BRIDGE_VERSION" install_mq_bridge; }
 
 registry_jar() {
     need_java

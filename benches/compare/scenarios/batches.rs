@@ -57,11 +57,12 @@ pub fn files(lab: &mut Lab) -> Result {
     Ok(())
 }
 
-fn changes_in(directory: &Path) -> Result<u64> {
+pub fn changes_in(directory: &Path) -> Result<u64> {
     let manifest = fs::read(directory.join("000000000001/manifest.json"))?;
-    let table = &serde_json::from_slice::<Value>(&manifest)?["tables"][0];
-    let counts = ["inserts", "updates"].map(|count| table[count].as_u64());
-    Ok(counts.into_iter().flatten().sum())
+    let manifest: Value = serde_json::from_slice(&manifest)?;
+    let tables = manifest["tables"].as_array().into_iter().flatten();
+    let counts = tables.flat_map(|table| ["inserts", "updates"].map(|count| table[count].as_u64()));
+    Ok(counts.flatten().sum())
 }
 
 pub fn change_tables(lab: &mut Lab) -> Result {

@@ -4,7 +4,7 @@ use crate::connector::Connector;
 use crate::lab::{Lab, ORDERS};
 use crate::report::Target::AtMost;
 use crate::report::Work;
-use crate::usage::{Usage, median_of_three};
+use crate::usage::{Usage, median_of_five, median_of_three};
 use crate::workload::{self, change_orders};
 use crate::{Result, expect, floors};
 
@@ -28,7 +28,7 @@ pub fn full_comparison(lab: &mut Lab) -> Result {
 }
 
 pub fn snapshot(lab: &mut Lab) -> Result {
-    let copy = lab.copy_baseline()?;
+    let (copy, load) = (lab.copy_baseline()?, lab.load_baseline()?);
     let mut connector = lab.loaded_connector("")?;
     let idle = median_of_three(|| connector.cycle(0))?;
     lab.report.run(
@@ -45,14 +45,22 @@ pub fn snapshot(lab: &mut Lab) -> Result {
         &change_orders("orders", 1000),
         0.5,
     )?;
-    for every in [10, 1] {
-        let work = Work::Cycle(100.0 / every as f64);
-        let usage = connector.cycle(lab.database.write(&change_orders("orders", every))?)?;
-        lab.report
-            .run("orders", work, "Strandline, snapshot", lab.rows, usage);
-        lab.report
-            .ratio(&format!("snapshot, {work} / COPY"), usage, copy, None);
-    }
+    let by = "Strandline, snapshot";
+    let tenth = connector.cycle(lab.database.write(&change_orders("orders", 10))?)?;
+    lab.report
+        .run("orders", Work::Cycle(10.0), by, lab.rows, tenth);
+    lab.report
+        .ratio("snapshot, 10% changed / COPY", tenth, copy, None);
+    let all = median_of_five(|| {
+        let changed = lab.database.write(&change_orders("orders", 1))?;
+        // Otherwise the table would grow with each run, and the cycle would pay for its pruning.
+        lab.database.execute("VACUUM orders")?;
+        connector.cycle(changed)
+    })?;
+    lab.report
+        .run("orders", Work::Cycle(100.0), by, lab.rows, all);
+    let name = "snapshot, 100% changed / initial load";
+    lab.report.ratio(name, all, load, Some(AtMost(1.3)));
     lab.discard_orders()
 }
 

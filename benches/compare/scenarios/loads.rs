@@ -1,16 +1,13 @@
 //! Work on every row of the orders.
 
-use std::fs::File;
-use std::io::{self, BufReader, Seek};
-
 use crate::connector::Connector;
 use crate::database::Database;
 use crate::debezium::{self, Format};
 use crate::lab::{Lab, ORDERS};
 use crate::report::Target::{AtLeast, AtMost};
 use crate::report::Work;
-use crate::usage::median_of_three;
-use crate::{Result, expect, floors, relay, workload};
+use crate::usage::{median_of_five, median_of_three};
+use crate::{Result, expect, floors, mq_bridge, relay, workload};
 
 pub fn beside_floors(lab: &mut Lab) -> Result {
     let copy = lab.copy_baseline()?;
@@ -24,7 +21,7 @@ pub fn beside_floors(lab: &mut Lab) -> Result {
     );
     let load = lab.load_baseline()?;
     lab.report
-        .ratio("initial load / COPY", load, copy, Some(AtMost(5.0)));
+        .ratio("initial load / COPY", load, copy, Some(AtMost(3.0)));
     lab.report.ratio(
         "initial load / COPY into a bare producer",
         load,
@@ -104,7 +101,7 @@ pub fn beside_debezium(lab: &mut Lab) -> Result {
         "Debezium, JSON / initial load",
         peer,
         load,
-        Some(AtLeast(6.0)),
+        Some(AtLeast(10.0)),
     );
     Ok(())
 }
@@ -120,24 +117,24 @@ pub fn beside_debezium_in_avro(lab: &mut Lab) -> Result {
 }
 
 pub fn json(lab: &mut Lab) -> Result {
-    let peer = lab.debezium_baseline()?;
-    for (shape, target) in [("envelope", Some(AtLeast(4.0))), ("flat", None)] {
+    let avro = lab.load_baseline()?;
+    let peer = median_of_five(|| mq_bridge::load(lab))?;
+    lab.report
+        .run("orders", Work::Load, "mq-bridge, JSON", lab.rows, peer);
+    for (shape, limit) in [("envelope", None), ("flat", Some(AtMost(1.3)))] {
         let settings = format!("format = 'json'\nshape = '{shape}'\n{ORDERS}");
-        let load = median_of_three(|| Connector::new(lab, &settings)?.cycle(lab.rows))?;
-        lab.report.run(
-            "orders",
-            Work::Load,
-            &format!("Strandline, JSON, {shape}"),
-            lab.rows,
+        let load = median_of_five(|| Connector::new(lab, &settings)?.cycle(lab.rows))?;
+        let (name, report) = (format!("JSON load, {shape}"), &mut lab.report);
+        let by = format!("Strandline, JSON, {shape}");
+        report.run("orders", Work::Load, &by, lab.rows, load);
+        report.ratio(&format!("{name} / initial load"), load, avro, limit);
+        report.ratio(
+            &format!("{name} / mq-bridge"),
             load,
-        );
-        lab.report.ratio(
-            &format!("Debezium, JSON / JSON load, {shape}"),
             peer,
-            load,
-            target,
+            Some(AtMost(0.5)),
         );
-        lab.report.memory(&format!("JSON load, {shape}"), load);
+        report.memory(&name, load);
     }
     Ok(())
 }
@@ -196,23 +193,10 @@ pub fn apply(lab: &mut Lab) -> Result {
     workload::orders(&target, "orders", 0)?;
 
     let directory = lab.directory()?;
-    let mut dump = File::create_new(directory.path().join("orders"))?;
-    let unload = "COPY orders TO STDOUT (FORMAT binary)";
-    let mut buffered = io::BufWriter::new(&mut dump);
-    io::copy(
-        &mut lab.database.client.borrow_mut().copy_out(unload)?,
-        &mut buffered,
-    )?;
-    buffered
-        .into_inner()
-        .map_err(io::IntoInnerError::into_error)?
-        .rewind()?;
-    let copy = lab.meter.inside(|| {
-        let mut client = target.client.borrow_mut();
-        let mut writer = client.copy_in("COPY orders FROM STDIN (FORMAT binary)")?;
-        io::copy(&mut BufReader::with_capacity(1 << 16, dump), &mut writer)?;
-        expect("copied rows", writer.finish()?, lab.rows)
-    })?;
+    let dump = directory.path().join("orders");
+    lab.database.dump("orders", "binary", &dump)?;
+    let copy = || expect("copied rows", target.restore("orders", &dump)?, lab.rows);
+    let copy = lab.meter.inside(copy)?;
     lab.report
         .run("orders", Work::Apply, "COPY FROM", lab.rows, copy);
 
@@ -224,7 +208,7 @@ pub fn apply(lab: &mut Lab) -> Result {
     lab.report
         .run("orders", Work::Apply, "Strandline, apply", lab.rows, apply);
     lab.report
-        .ratio("apply / COPY FROM", apply, copy, Some(AtMost(3.0)));
+        .ratio("apply / COPY FROM", apply, copy, Some(AtMost(1.5)));
     lab.report.memory("apply", apply);
     Ok(())
 }

@@ -21,8 +21,9 @@ use std::fmt;
 
 use clap::ValueEnum;
 
-use crate::Result;
 use crate::lab::Lab;
+use crate::{Result, matrix};
+pub use batches::changes_in;
 pub use log::LogOptions;
 
 /// In running order: those that leave the orders table as it is come first.
@@ -38,7 +39,7 @@ pub enum Scenario {
     Connections,
     /// Debezium's initial load in its fastest format, JSON without schemas
     Debezium,
-    /// The initial load in JSON, as envelopes and flat, beside Debezium's
+    /// The initial load in JSON, as envelopes and flat, beside Avro and mq-bridge
     Json,
     /// Debezium's initial load in Avro
     DebeziumAvro,
@@ -105,6 +106,8 @@ pub enum Scenario {
     Log,
     /// `log` on MariaDB or MySQL
     MysqlLog,
+    /// Each command, format, method and sink on each database, with a table that --seed picks
+    Matrix,
     /// On the server in STRANDLINE_TEST_SQLSERVER, and only if it is named: a load beside a bare
     /// SELECT
     Sqlserver,
@@ -151,6 +154,7 @@ impl Scenario {
             Self::MysqlGiveWay => give_way::on_mysql(lab),
             Self::Log => log::on_postgres(lab),
             Self::MysqlLog => log::on_mysql(lab),
+            Self::Matrix => matrix::run(lab),
             Self::Sqlserver => sqlserver::load(lab),
         }
     }

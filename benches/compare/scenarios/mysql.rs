@@ -1,11 +1,11 @@
 //! The orders on MariaDB or MySQL.
 
 use crate::connector::Connector;
-use crate::lab::{Lab, ORDERS};
+use crate::lab::{LOAD_MB, Lab, ORDERS};
 use crate::mysql::MySql;
 use crate::report::Target::{AtLeast, AtMost};
 use crate::report::Work;
-use crate::usage::{Usage, median_of_three};
+use crate::usage::{Usage, median_of_five, median_of_three};
 use crate::workload::change_orders;
 use crate::{Result, debezium, expect};
 
@@ -25,7 +25,7 @@ pub fn load_and_cycles(lab: &mut Lab) -> Result {
         // The meter knows only PostgreSQL's processes.
         let usage = Usage {
             database_cpu_seconds: None,
-            ..median_of_three(|| run(lab))?
+            ..median_of_five(|| run(lab))?
         };
         lab.report.run(workload, work, by, lab.rows, usage);
         Ok(usage)
@@ -51,9 +51,10 @@ pub fn load_and_cycles(lab: &mut Lab) -> Result {
         "mysql: Debezium / initial load",
         peer,
         load,
-        Some(AtLeast(5.0)),
+        Some(AtLeast(10.0)),
     );
-    lab.report.memory("mysql: initial load", load);
+    lab.report
+        .memory_within("mysql: initial load", load, LOAD_MB);
 
     let change = change_orders("orders", 1000);
     for (method, settings, limit) in [

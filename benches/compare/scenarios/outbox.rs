@@ -4,12 +4,12 @@ use crate::connector::Connector;
 use crate::lab::Lab;
 use crate::report::Target::AtMost;
 use crate::report::Work;
-use crate::usage::median_of_three;
+use crate::usage::median_of_five;
 use crate::{Result, expect, workload};
 
 pub fn backlog(lab: &mut Lab) -> Result {
     let events = lab.rows / 4;
-    let bare = median_of_three(|| {
+    let bare = median_of_five(|| {
         workload::outbox(&lab.database, events)?;
         let delete = || {
             expect(
@@ -23,7 +23,7 @@ pub fn backlog(lab: &mut Lab) -> Result {
     })?;
     let settings = "[[table]]\nname = 'public.outbox'\nmethod = 'outbox'\norder_by = 'seq'\ntopic = \
          '{name}.events'";
-    let drained = median_of_three(|| {
+    let drained = median_of_five(|| {
         workload::outbox(&lab.database, events)?;
         let usage = Connector::new(lab, settings)?.cycle(events)?;
         expect(
@@ -46,7 +46,7 @@ pub fn backlog(lab: &mut Lab) -> Result {
         "outbox backlog / DELETE ... RETURNING",
         drained,
         bare,
-        Some(AtMost(5.0)),
+        Some(AtMost(4.0)),
     );
     lab.report.memory("outbox backlog", drained);
     lab.database.execute("DROP TABLE outbox")

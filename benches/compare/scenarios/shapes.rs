@@ -120,6 +120,14 @@ fn idle_cycles(lab: &mut Lab, workload: &'static str, tables: u64) -> Result<[Id
     }
     lab.report
         .run(workload, Work::Load, "Strandline", rows, load);
+    if tables == lab.tables {
+        let topic = |table| format!("{}.public.small_{table}", connector.topics.prefix);
+        let bare = floors::topics_and_schemas(lab, topic, tables)?;
+        let by = "their topics and schemas alone";
+        lab.report.run(workload, Work::Load, by, rows, bare);
+        let name = format!("{tables} new tables / {by}");
+        lab.report.ratio(&name, load, bare, Some(AtMost(1.3)));
+    }
 
     let mut idle = |by| -> Result<Idle> {
         let start = connector.topics.bookkeeping_ends()?;

@@ -1,10 +1,5 @@
 //! `apply` beside the target's own ways to write the same rows.
 
-use std::fs::File;
-use std::io;
-
-use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Opts, OptsBuilder, WhiteListFsHandler};
 use reqwest::Url;
 
 use crate::connector::Connector;
@@ -109,7 +104,11 @@ pub fn mysql(lab: &mut Lab) -> Result {
     target.write(LINES)?;
     twin.write(LINES)?;
 
-    let load_data = load_data(lab, &source.database, &twin)?;
+    let directory = lab.directory()?;
+    let dump = directory.path().join("lines");
+    source.database.dump("line", "text", &dump)?;
+    let load_data = || expect("loaded rows", twin.load_data("line", &dump)?, lab.rows);
+    let load_data = lab.meter.inside(load_data)?;
     let apply = source.apply(&target.url)?;
     let runs = [("apply of a load", apply), ("LOAD DATA", load_data)];
     compare(lab, "lines on MariaDB", runs, 2.5);
@@ -122,32 +121,6 @@ pub fn mysql(lab: &mut Lab) -> Result {
     compare(lab, "lines on MariaDB", runs, 6.0);
     lab.report.memory("apply of updates to MariaDB", apply);
     Ok(())
-}
-
-/// Takes `local_infile`, which MariaDB has on by default.
-fn load_data(lab: &Lab, source: &Database, target: &MySql) -> Result<Usage> {
-    let directory = lab.directory()?;
-    let path = directory.path().join("lines");
-    let mut client = source.client.borrow_mut();
-    io::copy(
-        &mut client.copy_out("COPY line TO STDOUT")?,
-        &mut File::create_new(&path)?,
-    )?;
-
-    let options = Opts::from_url(&target.url.as_str().replacen("mariadb:", "mysql:", 1))?;
-    let options = OptsBuilder::from_opts(options)
-        .prefer_socket(false)
-        .local_infile_handler(Some(WhiteListFsHandler::new([path.clone()])));
-    let file = mysql_async::Value::from(path.display().to_string()).as_sql(false);
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let mut connection = runtime.block_on(Conn::new(options))?;
-    lab.meter.inside(|| {
-        let statement = format!("LOAD DATA LOCAL INFILE {file} INTO TABLE line");
-        runtime.block_on(connection.query_drop(statement))?;
-        expect("loaded rows", connection.affected_rows(), lab.rows)
-    })
 }
 
 pub fn ring(lab: &mut Lab) -> Result {

@@ -29,6 +29,13 @@ pub fn cycle(lab: &mut Lab) -> Result {
     lab.report
         .run("orders", Work::Load, "Strandline, two-way", lab.rows, first);
     lab.report.memory("two-way, first cycle", first);
+    let copy = lab.copy_baseline()?;
+    lab.report.ratio(
+        "two-way, first cycle / COPY",
+        first,
+        copy,
+        Some(AtMost(8.0)),
+    );
 
     let of_other_rows = change.replace("= 0", "= 500");
     let two_way = median_of_three(|| {
