@@ -57,7 +57,7 @@ impl<'a> Acts<'a> {
         references.retain(|it| it.may_cascade(delta));
         let references = Vec::from_iter(references.into_iter().map(|it| matching.as_read(it)));
         let mut acts = Self {
-            numbers: delta.new_index(most_entries(delta, &references))?,
+            numbers: delta.new_index(most_entries(delta, &references)),
             references,
             matching,
             acts: UnionFind::new_empty(),

@@ -75,6 +75,12 @@ pub(super) struct DependencyCursor {
     lists: Vec<Dependency>,
 }
 
+impl DependencyCursor {
+    pub(super) fn is_empty(&self) -> bool {
+        self.single.is_empty() && self.lists.is_empty()
+    }
+}
+
 /// The constraints on one table that lie within the set.
 #[derive(Default)]
 struct OfTable<'a> {
@@ -110,20 +116,32 @@ impl<'a> Dependencies<'a> {
             released += changes * of_table.as_detail.len() as u64;
         }
         let mut dependencies = Self {
-            providers: delta.new_index(provided)?,
-            last_release: delta.new_index(released)?,
+            providers: delta.new_index(provided),
+            last_release: delta.new_index(released),
             releases: Spool::new(delta.spool.directory()),
             key_changes,
             tables,
         };
+        // Most headers have no detail in the same cycle, and need no entry.
+        let mut wanted = delta.new_index(released);
+        for (&table, of_table) in &dependencies.tables {
+            for &(detail, _) in &of_table.as_detail {
+                delta.each(table, |change| {
+                    let token = set.matching.token(detail, change.after)?;
+                    token.map_or(Ok(()), |token| wanted.insert(token, 0))
+                })?;
+            }
+        }
         for &table in set.tables {
-            key_changes.each_node(table, |node, step| dependencies.enter(node, &step.net()))?;
+            key_changes.each_node(table, |node, step| {
+                dependencies.enter(node, &step.net(), &wanted)
+            })?;
         }
         Ok(dependencies)
     }
 
-    /// Records what the node provides, and what it lets go of.
-    fn enter(&mut self, node: u64, change: &Change) -> Result<()> {
+    /// Records what the node provides, and what it lets go of. Details point at the `wanted` tokens.
+    fn enter(&mut self, node: u64, change: &Change, wanted: &HashIndex) -> Result<()> {
         let matching = self.key_changes.set.matching;
         let of_table = &self.tables[&change.table];
         let mut provide = |token, strength| {
@@ -131,8 +149,9 @@ impl<'a> Dependencies<'a> {
                 .insert(token, Dependency { node, strength }.pack())
         };
         for &(header, reference) in &of_table.as_header {
-            if header.fields.gained(change).is_some()
-                && let Some(token) = matching.token(header, change.after)?
+            if let Some(token) = matching.token(header, change.after)?
+                && wanted.contains(token)?
+                && header.fields.gained(change).is_some()
             {
                 let strength = if matching.token(header, change.before)? != Some(token) {
                     Strength::Header

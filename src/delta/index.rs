@@ -1,38 +1,40 @@
-//! A map from hashes to numbers, in memory while small, and otherwise in a temporary file.
+//! A map from hashes to numbers. Its first entries are in memory, and the rest in a temporary file.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 
-const MAX_IN_MEMORY: u64 = 400_000;
+const MAX_IN_MEMORY: usize = 400_000;
 const SLOT_BYTES: u64 = 24;
 
-pub(crate) enum HashIndex {
-    Memory(HashMap<u128, u64>),
+pub(crate) struct HashIndex {
+    /// A `u128` would pad each entry by a third.
+    memory: HashMap<[u8; 16], u64>,
+    most_in_memory: usize,
     /// Open addressing in a sparse file, never more than half full. A slot holds a hash and its
     /// number plus one.
-    Disk {
-        file: File,
-        slots: u64,
-    },
+    file: Option<File>,
+    slots: u64,
+    spill: PathBuf,
 }
 
 impl HashIndex {
     /// An index for at most `capacity` entries.
-    pub(crate) fn new(spill: &Path, capacity: u64) -> Result<Self> {
-        if capacity <= MAX_IN_MEMORY {
-            return Ok(Self::Memory(HashMap::new()));
-        }
-        let file = tempfile::tempfile_in(spill).map_err(Error::storage)?;
-        file.set_len(2 * capacity * SLOT_BYTES)
-            .map_err(Error::storage)?;
-        Ok(Self::Disk {
-            file,
+    pub(crate) fn new(spill: &Path, capacity: u64) -> Self {
+        Self {
+            memory: HashMap::new(),
+            most_in_memory: if capacity > MAX_IN_MEMORY as u64 {
+                MAX_IN_MEMORY
+            } else {
+                usize::MAX
+            },
+            file: None,
             slots: 2 * capacity,
-        })
+            spill: spill.to_owned(),
+        }
     }
 
     /// The hash under which to keep something about a place in a spool.
@@ -41,21 +43,29 @@ impl HashIndex {
     }
 
     pub(crate) fn insert(&mut self, hash: u128, number: u64) -> Result<()> {
-        match self {
-            Self::Memory(map) => drop(map.insert(hash, number)),
-            Self::Disk { file, slots } => {
-                let slot = [&hash.to_le_bytes()[..], &(number + 1).to_le_bytes()].concat();
-                file.write_all_at(&slot, probe(file, *slots, hash)?.0)
-                    .map_err(Error::storage)?;
-            }
+        let key = hash.to_le_bytes();
+        if self.memory.len() < self.most_in_memory || self.memory.contains_key(&key) {
+            self.memory.insert(key, number);
+            return Ok(());
         }
-        Ok(())
+        let file = match &self.file {
+            Some(file) => file,
+            None => {
+                let file = tempfile::tempfile_in(&self.spill).map_err(Error::storage)?;
+                file.set_len(self.slots * SLOT_BYTES)
+                    .map_err(Error::storage)?;
+                self.file.insert(file)
+            }
+        };
+        let slot = [&key[..], &(number + 1).to_le_bytes()].concat();
+        let (offset, _) = probe(file, self.slots, hash)?;
+        file.write_all_at(&slot, offset).map_err(Error::storage)
     }
 
     pub(crate) fn get(&self, hash: u128) -> Result<Option<u64>> {
-        match self {
-            Self::Memory(map) => Ok(map.get(&hash).copied()),
-            Self::Disk { file, slots } => Ok(probe(file, *slots, hash)?.1),
+        match (self.memory.get(&hash.to_le_bytes()), &self.file) {
+            (None, Some(file)) => Ok(probe(file, self.slots, hash)?.1),
+            (number, _) => Ok(number.copied()),
         }
     }
 
@@ -86,10 +96,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn on_disk_it_behaves_as_a_map_even_when_hashes_share_a_slot() {
-        let capacity = MAX_IN_MEMORY + 1;
-        let mut index = HashIndex::new(&std::env::temp_dir(), capacity).unwrap();
-        assert!(matches!(index, HashIndex::Disk { .. }));
+    fn in_memory_and_on_disk_it_behaves_as_a_map_even_when_hashes_share_a_slot() {
+        let capacity = 1000;
+        let mut index = HashIndex {
+            most_in_memory: 30,
+            ..HashIndex::new(&std::env::temp_dir(), capacity)
+        };
         let mut random = fastrand::Rng::with_seed(6);
         let mut model = HashMap::new();
         for number in 0..2000 {
@@ -97,5 +109,6 @@ mod tests {
             assert_eq!(index.get(hash).unwrap(), model.insert(hash, number));
             index.insert(hash, number).unwrap();
         }
+        assert!(index.file.is_some() && index.memory.len() == 30);
     }
 }

@@ -25,7 +25,7 @@ impl<'a> KeyChanges<'a> {
             counts.deletes.min(counts.creates)
         };
         let most_halves = set.tables.iter().map(|&table| 2 * most_pairs(table));
-        let partners = set.delta.new_index(most_halves.sum())?;
+        let partners = set.delta.new_index(most_halves.sum());
         let mut key_changes = Self {
             set,
             partners,
@@ -50,7 +50,7 @@ impl<'a> KeyChanges<'a> {
         let matching = self.set.matching;
         let table = unique.fields.table;
         let token = |image: Option<&[u8]>| matching.token(unique, image);
-        let mut deleted = delta.new_index(delta.counts(table).deletes)?;
+        let mut deleted = delta.new_index(delta.counts(table).deletes);
         delta.each_placed(table, |place, change| match change.after {
             None => token(change.before)?.map_or(Ok(()), |value| deleted.insert(value, place)),
             Some(_) => Ok(()),
@@ -87,8 +87,9 @@ impl<'a> KeyChanges<'a> {
         Ok(entry.filter(|entry| entry & 1 == 0).map(|entry| entry >> 1))
     }
 
+    /// The place of the other half, if the change is half of a key change.
     #[inline]
-    fn partner(&self, place: u64) -> Result<Option<u64>> {
+    pub(super) fn partner(&self, place: u64) -> Result<Option<u64>> {
         if self.count == 0 {
             return Ok(None);
         }

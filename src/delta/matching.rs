@@ -61,7 +61,7 @@ impl InexactField {
 
 impl TableSet<'_> {
     /// An empty index with room for one entry for each of the set's changes.
-    pub(super) fn index_of_changes(&self) -> Result<HashIndex> {
+    pub(super) fn index_of_changes(&self) -> HashIndex {
         self.delta.new_index(self.delta.total(self.tables))
     }
 }
@@ -78,13 +78,15 @@ impl Matching {
         let cascading = acting
             .iter()
             .filter(|it| !it.is_exact() && it.may_cascade(delta));
-        Self::classified(
-            delta,
-            sets,
-            cascading.cloned().collect(),
-            constraints,
-            classify,
-        )
+        let mut unsure = Vec::new();
+        for set in &sets {
+            if !goes_by_bytes(set, delta, constraints)? {
+                unsure.push(set.clone());
+            }
+        }
+        let cascading = cascading.cloned().collect();
+        let classified = Self::classified(delta, unsure, cascading, constraints, classify)?;
+        Ok(Self { sets, ..classified })
     }
 
     pub(super) fn of_sets(
@@ -105,7 +107,7 @@ impl Matching {
     ) -> Result<Self> {
         let inexact = inexact_fields(&sets, &cascading, constraints);
         let images = |field: &InexactField| 2 * delta.counts(field.table).total();
-        let classes = delta.new_index(inexact.keys().map(images).sum())?;
+        let classes = delta.new_index(inexact.keys().map(images).sum());
         let mut matching = Self {
             sets,
             cascading: cascading.clone(),
@@ -134,10 +136,9 @@ impl Matching {
         let mut values = Vec::new();
         let mut bytes = 0;
         delta.each(field.table, |change| {
-            for image in [change.before, change.after].into_iter().flatten() {
-                let Some(value) = fields.layout.values(image).nth(field.field).flatten() else {
-                    continue;
-                };
+            let [old, new] = [change.before, change.after]
+                .map(|image| fields.layout.values(image?).nth(field.field).flatten());
+            for value in old.filter(|_| old != new).into_iter().chain(new) {
                 bytes += value.len();
                 values.push(value.to_vec());
             }
@@ -195,6 +196,28 @@ fn class_key(field: InexactField, value: &[u8]) -> u128 {
     hasher.digest128()
 }
 
+/// Whether the set's changes depend on each other just as their bytes say, as in most loads. The
+/// database then need not be asked.
+fn goes_by_bytes(set: &BTreeSet<usize>, delta: &Delta, constraints: Constraints) -> Result<bool> {
+    let is_within = |fields: &Fields| set.contains(&fields.table);
+    for unique in constraints.unique {
+        if is_within(&unique.fields) && !unique.is_exact() && unique.fields.is_lost(delta)? {
+            return Ok(false);
+        }
+    }
+    for reference in constraints.references {
+        let Reference { detail, header, .. } = reference;
+        if is_within(detail)
+            && is_within(header)
+            && !reference.is_exact()
+            && (header.is_lost(delta)? || !reference.is_spelt_alike(delta)?)
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 fn inexact_fields<'a>(
     sets: &[BTreeSet<usize>],
     cascading: &'a [Reference],
@@ -222,23 +245,19 @@ fn inexact_fields<'a>(
 
 /// Where one change may have to wait for a later table's, so may the changes of every related
 /// table. Elsewhere, only the tables that refer to themselves or to each other need their rows
-/// looked at.
+/// looked at, and only if a value that they refer to comes or goes.
 fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeSet<usize>>> {
     if delta.is_empty() {
         return Ok(Vec::new());
     }
     let has_changes = |table: usize| delta.counts(table).total() > 0;
     let mut related = UnionFind::new(delta.tables.len());
-    let mut self_referring = BTreeSet::new();
     let mut waiting = Vec::new();
     for reference in constraints.references {
         let detail = reference.detail.table;
         let header = reference.header.table;
         if has_changes(detail) && has_changes(header) {
             related.union(detail, header);
-            if detail == header {
-                self_referring.insert(detail);
-            }
             if delta.counts(header).deletes > 0 && reference.detail.is_lost_by_update(delta)? {
                 waiting.push(header);
             }
@@ -260,8 +279,12 @@ fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeS
             let family = families.get_mut(&related.find(table));
             family.unwrap_or(&mut rest).insert(table);
         }
-        if rest.len() > 1 || !rest.is_disjoint(&self_referring) {
-            sets.push(rest);
+        for Reference { detail, header, .. } in constraints.references {
+            let is_within = rest.contains(&detail.table) && rest.contains(&header.table);
+            if is_within && header.is_gained_or_lost(delta)? {
+                sets.push(rest);
+                break;
+            }
         }
     }
     sets.extend(families.into_values());

@@ -200,7 +200,7 @@ impl Delta {
         Ok(())
     }
 
-    fn new_index(&self, capacity: u64) -> Result<index::HashIndex> {
+    fn new_index(&self, capacity: u64) -> index::HashIndex {
         index::HashIndex::new(self.spool.directory(), capacity)
     }
 

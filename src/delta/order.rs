@@ -10,6 +10,7 @@
 //! a ring. Checked by the simulation, which applies each step with its constraints enforced.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use petgraph::algo::tarjan_scc;
 use petgraph::graph::NodeIndex;
@@ -21,6 +22,7 @@ use super::matching::{Matching, TableSet};
 use super::reference::{Constraints, Reference};
 use super::schedule::{RankSearch, Ranked};
 use super::sort::Sorter;
+use super::spool::Spool;
 use super::{Change, Delta, Step, ring};
 use crate::error::{Error, Result};
 
@@ -73,6 +75,7 @@ impl Stages {
                         table,
                         deletes,
                         stage: self.of_part(table, deletes),
+                        placed: 0..0,
                     });
                 }
             }
@@ -126,26 +129,30 @@ impl From<u64> for Rank {
 }
 
 /// A table's deletes, or its other changes.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 struct Part {
     table: usize,
     deletes: bool,
     stage: u32,
+    /// Its entries in [`Ordered::placed`].
+    placed: Range<u64>,
 }
 
 impl Part {
     /// For a change of the part's table.
     #[inline]
-    fn holds(self, change: &Change) -> bool {
+    fn holds(&self, change: &Change) -> bool {
         change.after.is_none() == self.deletes
     }
 }
 
 pub(crate) struct Ordered<'a> {
     delta: &'a Delta,
-    /// The parts that go as they stand in the delta, in the first round, by stage.
-    whole_parts: Vec<Part>,
-    /// All other steps, by rank.
+    /// By stage. They go as they stand in the delta, in the first round, less what is `placed`.
+    parts: Vec<Part>,
+    /// The places of the changes that are among `steps`, as their parts have them.
+    placed: Spool,
+    /// By rank.
     steps: Sorter,
     /// Tables with changes that depend on each other, for which no order is valid.
     pub(crate) rings: BTreeSet<usize>,
@@ -159,7 +166,8 @@ impl<'a> Ordered<'a> {
     ) -> Result<Self> {
         let mut ordered = Self {
             delta,
-            whole_parts: Vec::new(),
+            parts: Vec::new(),
+            placed: Spool::new(delta.spool.directory()),
             steps: Sorter::new(delta.spool.directory()),
             rings: BTreeSet::new(),
         };
@@ -169,7 +177,7 @@ impl<'a> Ordered<'a> {
         let stages = Stages::new(delta.tables.len(), constraints.references);
         let row_by_row: BTreeSet<_> = matching.sets.iter().flatten().copied().collect();
         let others = (0..delta.tables.len()).filter(|table| !row_by_row.contains(table));
-        ordered.whole_parts = stages.parts(delta, others);
+        ordered.parts = stages.parts(delta, others);
         for tables in &matching.sets {
             let set = TableSet {
                 tables,
@@ -179,11 +187,12 @@ impl<'a> Ordered<'a> {
             };
             ordered.add_set(set, &stages)?;
         }
+        ordered.parts.sort_by_key(|part| part.stage);
         Ok(ordered)
     }
 
     fn add_set(&mut self, set: TableSet, stages: &Stages) -> Result<()> {
-        let mut apart = set.index_of_changes()?;
+        let mut apart = set.index_of_changes();
         let mut key_changes = KeyChanges::find(set, &apart)?;
         while key_changes.count() > 0 {
             let mut splitter = PairSplitter {
@@ -191,17 +200,25 @@ impl<'a> Ordered<'a> {
                 apart: &mut apart,
                 has_split_any: false,
             };
-            schedule(&key_changes, stages, &mut splitter)?;
+            let mut unused = Spool::new(set.delta.spool.directory());
+            schedule(&key_changes, stages, &mut splitter, &mut unused)?;
             if !splitter.has_split_any {
                 break;
             }
             key_changes = KeyChanges::find(set, &apart)?;
         }
-        schedule(&key_changes, stages, self)
+        let mut placing = Placing {
+            delta: self.delta,
+            steps: &mut self.steps,
+            rings: &mut self.rings,
+        };
+        let parts = schedule(&key_changes, stages, &mut placing, &mut self.placed)?;
+        self.parts.extend(parts);
+        Ok(())
     }
 
     pub(crate) fn each(&mut self, mut visit: impl FnMut(Step) -> Result<()>) -> Result<()> {
-        let mut whole_parts = self.whole_parts.iter().peekable();
+        let mut parts = self.parts.iter().peekable();
         let mut steps = self.steps.sorted()?;
         loop {
             let step = steps.current();
@@ -209,13 +226,16 @@ impl<'a> Ordered<'a> {
                 let start = sort_key(Rank::default().next_at(part.stage), 0);
                 step.is_none_or(|(key, _)| start[..] <= *key)
             };
-            while let Some(part) = whole_parts.next_if(is_next) {
-                self.delta.each(part.table, |change| {
-                    if part.holds(&change) {
-                        visit(Step::Single(change))
-                    } else {
-                        Ok(())
+            while let Some(part) = parts.next_if(is_next) {
+                let mut placed = self.placed.reader(part.placed.clone());
+                let mut has_placed = placed.advance()?;
+                self.delta.each_placed(part.table, |place, change| {
+                    if has_placed && placed.record() == place.to_le_bytes() {
+                        has_placed = placed.advance()?;
+                    } else if part.holds(&change) {
+                        visit(Step::Single(change))?;
                     }
+                    Ok(())
                 })?;
             }
             let Some((_, stored)) = step else {
@@ -231,25 +251,39 @@ fn sort_key(rank: Rank, place: u64) -> [u8; 16] {
     (u128::from(u64::from(rank)) << 64 | u128::from(place)).to_be_bytes()
 }
 
-/// Ranks every change of the set.
-fn schedule(key_changes: &KeyChanges, stages: &Stages, ranked: &mut dyn Ranked) -> Result<()> {
+/// Ranks every change of the set, and lists in `placed` those that are not free. Gives the set's
+/// parts.
+fn schedule(
+    key_changes: &KeyChanges,
+    stages: &Stages,
+    ranked: &mut dyn Ranked,
+    placed: &mut Spool,
+) -> Result<Vec<Part>> {
     let set = key_changes.set;
     let dependencies = Dependencies::new(key_changes)?;
-    let mut schedule = RankSearch::new(&dependencies, stages, ranked)?;
-    for part in stages.parts(set.delta, set.tables.iter().copied()) {
-        key_changes.each_node(part.table, |node, step| {
-            let change = step.net();
-            if part.holds(&change) {
-                schedule.rank(node, &change)
-            } else {
-                Ok(())
+    let mut search = RankSearch::new(&dependencies, stages, ranked);
+    let mut parts = stages.parts(set.delta, set.tables.iter().copied());
+    for part in &mut parts {
+        let start = placed.end();
+        set.delta.each_placed(part.table, |place, change| {
+            if part.holds(&change) && search.rank(place, change)? {
+                placed.push(&[&place.to_le_bytes()])?;
             }
+            Ok(())
         })?;
+        part.placed = start..placed.end();
     }
-    Ok(())
+    Ok(parts)
 }
 
-impl Ranked for Ordered<'_> {
+/// Keeps what the search decides, for an [`Ordered`].
+struct Placing<'a> {
+    delta: &'a Delta,
+    steps: &'a mut Sorter,
+    rings: &'a mut BTreeSet<usize>,
+}
+
+impl Ranked for Placing<'_> {
     fn place(&mut self, rank: Rank, place: Option<u64>, step: Step) -> Result<()> {
         let key = sort_key(rank, place.unwrap_or(u64::MAX));
         self.steps.push(&key, [&step.to_bytes(), &[]])

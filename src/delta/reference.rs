@@ -15,7 +15,7 @@ use super::{Change, Delta};
 use crate::error::Result;
 use crate::event::envelope::Op;
 use crate::event::key;
-use crate::event::layout::Layout;
+use crate::event::layout::{Layout, Wire};
 
 /// How to tell whether two values of a field are the same.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,7 +74,15 @@ impl Fields {
 
     /// Whether any row gives up its value in these fields.
     pub(crate) fn is_lost(&self, delta: &Delta) -> Result<bool> {
-        delta.any(self.table, |change| self.lost(change).is_some())
+        let counts = delta.counts(self.table);
+        let loses = |change: &Change| self.lost(change).is_some();
+        Ok(counts.updates + counts.deletes > 0 && delta.any(self.table, loses)?)
+    }
+
+    /// Whether any row brings a value in these fields, or gives one up.
+    pub(super) fn is_gained_or_lost(&self, delta: &Delta) -> Result<bool> {
+        let moves = |change: &Change| self.gained(change).or_else(|| self.lost(change)).is_some();
+        Ok(delta.counts(self.table).creates > 0 || delta.any(self.table, moves)?)
     }
 
     /// Whether a row that stays gives up its value in these fields.
@@ -89,7 +97,7 @@ impl Fields {
         delta: &Delta,
         value_of: fn(&Self, &Change) -> Option<Vec<u8>>,
     ) -> Result<HashIndex> {
-        let mut index = delta.new_index(delta.counts(self.table).total())?;
+        let mut index = delta.new_index(delta.counts(self.table).total());
         delta.each(self.table, |change| match value_of(self, &change) {
             Some(value) => index.insert(xxh3_128(&value), 0),
             None => Ok(()),
@@ -144,6 +152,44 @@ impl Reference {
     /// Values that the database holds equal have equal bytes.
     pub(crate) fn is_exact(&self) -> bool {
         is_exact(&self.equality)
+    }
+
+    /// Whether each value that a changed detail has is spelt just as some changed header's is. No
+    /// other header can then be equal to it.
+    pub(super) fn is_spelt_alike(&self, delta: &Delta) -> Result<bool> {
+        let Self { detail, header, .. } = self;
+        let is_text = |fields: &Fields, place: usize| {
+            fields.layout.fields[fields.positions[place]].wire == Wire::String
+        };
+        // Equal bytes of other types, such as decimals of two scales, may be unequal values.
+        let may_mislead = |(place, equality): (usize, &Equality)| {
+            *equality != Equality::Bytes && !(is_text(detail, place) && is_text(header, place))
+        };
+        if self.equality.iter().enumerate().any(may_mislead) {
+            return Ok(false);
+        }
+        const UNMET: u64 = 0;
+        let mut wanted = delta.new_index(delta.counts(detail.table).total());
+        let mut unmet = 0_u64;
+        delta.each(detail.table, |change| {
+            if let Some(value) = detail.value(change.after)
+                && !wanted.contains(xxh3_128(&value))?
+            {
+                unmet += 1;
+                wanted.insert(xxh3_128(&value), UNMET)?;
+            }
+            Ok(())
+        })?;
+        delta.each(header.table, |change| {
+            if let Some(value) = header.value(change.after)
+                && wanted.get(xxh3_128(&value))? == Some(UNMET)
+            {
+                unmet -= 1;
+                wanted.insert(xxh3_128(&value), UNMET + 1)?;
+            }
+            Ok(())
+        })?;
+        Ok(unmet == 0)
     }
 
     /// The detail's fields and the header's, as those of the constraint with this number.

@@ -3,6 +3,9 @@
 //! The search is depth-first, for strongly connected components, so changes that depend on each
 //! other in a ring are ranked together. The changes stay on disk; memory holds a few words for each
 //! change of the chain that is being followed.
+//!
+//! A single change that depends on nothing is free. It stays in the delta, and goes before all that
+//! are placed at its rank.
 
 use std::collections::HashMap;
 
@@ -60,26 +63,41 @@ impl<'a> RankSearch<'a> {
         dependencies: &'a Dependencies,
         stages: &'a Stages,
         ranked: &'a mut dyn Ranked,
-    ) -> Result<Self> {
-        Ok(Self {
+    ) -> Self {
+        Self {
             dependencies,
             stages,
             ranked,
-            ranks: dependencies.key_changes.set.index_of_changes()?,
+            ranks: dependencies.key_changes.set.index_of_changes(),
             visits: Vec::new(),
             visit_of: HashMap::new(),
             ring_starts: Vec::new(),
             frames: Vec::new(),
             buffers: Default::default(),
-        })
+        }
     }
 
-    /// Ranks a node, unless that has been done, and first all that it depends on.
-    pub(super) fn rank(&mut self, node: u64, change: &Change) -> Result<()> {
-        if self.ranks.contains(HashIndex::key_of(node))? {
-            return Ok(());
+    /// Sees to it that the change at this place in the delta is placed, after all that it depends
+    /// on. Returns false if it is free.
+    pub(super) fn rank(&mut self, node: u64, change: Change) -> Result<bool> {
+        let key_changes = self.dependencies.key_changes;
+        let step = match key_changes.partner(node)? {
+            None => Step::Single(change),
+            // It is placed with its create.
+            Some(_) if change.after.is_none() => return Ok(true),
+            Some(_) => key_changes.step(node, &mut self.buffers)?,
+        };
+        let Some(cursor) = unless_free(self.dependencies, step)? else {
+            return Ok(false);
+        };
+        if !self.ranks.contains(HashIndex::key_of(node))? {
+            self.enter(node, self.stages.of(&change), cursor);
+            self.search()?;
         }
-        self.enter(node, self.stages.of(change), self.dependencies.of(change)?);
+        Ok(true)
+    }
+
+    fn search(&mut self) -> Result<()> {
         while let Some(frame) = self.frames.last_mut() {
             let visit = frame.visit;
             let next = match frame.entered.take() {
@@ -124,10 +142,16 @@ impl<'a> RankSearch<'a> {
                 frame.entered = Some(dependency);
             }
             let key_changes = self.dependencies.key_changes;
-            let change = key_changes.step(dependency.node, &mut self.buffers)?.net();
-            let stage = self.stages.of(&change);
-            let cursor = self.dependencies.of(&change)?;
-            self.enter(dependency.node, stage, cursor);
+            let step = key_changes.step(dependency.node, &mut self.buffers)?;
+            let stage = self.stages.of(&step.net());
+            match unless_free(self.dependencies, step)? {
+                Some(cursor) => self.enter(dependency.node, stage, cursor),
+                None => {
+                    let rank = Rank::default().next_at(stage);
+                    self.ranks
+                        .insert(HashIndex::key_of(dependency.node), rank.into())?;
+                }
+            }
         }
         Ok(())
     }
@@ -197,4 +221,11 @@ impl<'a> RankSearch<'a> {
         let step = key_changes.step(node, &mut self.buffers)?;
         self.ranked.place(rank, place, step)
     }
+}
+
+/// What the step depends on, or `None` if it is free.
+fn unless_free(dependencies: &Dependencies, step: Step) -> Result<Option<DependencyCursor>> {
+    let cursor = dependencies.of(&step.net())?;
+    let is_free = cursor.is_empty() && matches!(step, Step::Single(_));
+    Ok((!is_free).then_some(cursor))
 }

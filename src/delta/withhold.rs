@@ -127,8 +127,8 @@ impl WithheldChanges {
         let changes = delta.total(tables);
         let most_values = (6 * constraints.references.len() + 2 * constraints.unique.len()) as u64;
         let mut waiting = Self {
-            places: delta.new_index(changes)?,
-            blocked: delta.new_index(changes * most_values)?,
+            places: delta.new_index(changes),
+            blocked: delta.new_index(changes * most_values),
         };
         for _ in 0..MAX_PASSES {
             let mut has_grown = false;

@@ -91,6 +91,25 @@ fn rows_of_a_self_referring_table_go_one_by_one(case: Case) {
     rig.verify();
 }
 
+/// Where all are spelt alike, the server is not asked which are equal.
+#[test]
+fn a_load_finds_a_parent_however_it_is_spelt() {
+    let rig = Case::mysql().rig(
+        "CREATE TABLE alike (id varchar(9) PRIMARY KEY, parent varchar(9),
+             FOREIGN KEY (parent) REFERENCES alike (id));
+         CREATE TABLE unlike (id varchar(9) PRIMARY KEY, parent varchar(9),
+             FOREIGN KEY (parent) REFERENCES unlike (id));
+         INSERT INTO alike VALUES ('c', NULL), ('b', 'c'), ('a', 'b');
+         INSERT INTO unlike VALUES ('c', NULL), ('b', 'c'), ('a', 'B')",
+    );
+    let changes = rig.next_changes();
+    for table in ["alike", "unlike"] {
+        let prefix = format!("r {table} ");
+        let keys = String::from_iter(changes.iter().filter_map(|it| it.strip_prefix(&prefix)));
+        assert_eq!(keys, "cba", "{table}");
+    }
+}
+
 matrix!(a_long_chain_of_self_references: json, sqlserver);
 fn a_long_chain_of_self_references(case: Case) {
     let rig = case.rig(&format!(

@@ -137,8 +137,8 @@ fn each_of_family(
         tables,
         links,
         rows: &rows,
-        headers: HashIndex::new(&temp_dir(), SPARE_CAPACITY * tokens)?,
-        depths: HashIndex::new(&temp_dir(), SPARE_CAPACITY * count)?,
+        headers: HashIndex::new(&temp_dir(), SPARE_CAPACITY * tokens),
+        depths: HashIndex::new(&temp_dir(), SPARE_CAPACITY * count),
         has_warned: false,
     };
     rows.each(0..rows.end(), |place, record| family.enter(place, record))?;

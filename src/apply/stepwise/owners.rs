@@ -64,7 +64,7 @@ impl Owners {
     fn insert(&mut self, place: u64, owner: u64) -> Result<()> {
         let index = match &mut self.index {
             Some(index) => index,
-            none => none.insert(HashIndex::new(&temp_dir(), self.capacity)?),
+            none => none.insert(HashIndex::new(&temp_dir(), self.capacity)),
         };
         index.insert(HashIndex::key_of(place), owner)
     }

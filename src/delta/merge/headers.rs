@@ -41,7 +41,7 @@ impl<'a> ChangedHeaders<'a> {
 }
 
 fn index(delta: &Delta, header: &Fields) -> Result<HashIndex> {
-    let mut places = delta.new_index(2 * delta.counts(header.table).total())?;
+    let mut places = delta.new_index(2 * delta.counts(header.table).total());
     delta.each_placed(header.table, |place, change| {
         let values = [change.before, change.after].map(|image| header.value(image));
         let mut values = values.iter().flatten();
