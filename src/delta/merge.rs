@@ -61,6 +61,10 @@ type RowCells<'a> = Vec<Cell<'a>>;
 impl Rule<'_> {
     /// `None` if a sum does not fit its type.
     pub(crate) fn merge(&self, versions: Versions) -> Option<(Merged, Option<Clash>)> {
+        // Most rows of a first cycle.
+        if versions.base.is_none() && versions.given == versions.held {
+            return Some((Merged::Nothing, None));
+        }
         let cells = |image| Vec::from_iter(self.layout.cells(image));
         let base = versions.base.map(cells);
         let edits = |row: &RowCells| Some(Vec::from_iter(self.differing(base.as_ref()?, row)));

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::committed::{CommittedDelivery, forget_marks, note_serials};
 use super::delivery::{Delivered, Terms, rounds};
 use super::ledger::{Partners, on};
+use super::likeness::Likeness;
 use super::{change, repair};
 use crate::config::Side;
 use crate::cycle::planning::planned_source::PlannedSource;
@@ -28,6 +29,7 @@ pub(super) fn pass_on(
     plans: &[Arc<Plan>; 2],
     read_from: &mut PlannedSource,
     mut read: CycleRead,
+    likeness: &Likeness,
 ) -> Result<Outcome> {
     let side = read.origin.side();
     let trusted = cycle.leader.checkpoint.trusted();
@@ -58,7 +60,7 @@ pub(super) fn pass_on(
         partners.commit(giver, Some(partners.next(giver, None)))?;
     } else {
         let plan = &plans[receiver as usize];
-        let delivered = deliver(cycle, partners, receiver, plan, &mut read)?;
+        let delivered = deliver(cycle, partners, receiver, plan, &mut read, likeness)?;
         must_come_back = receiver == Side::Source && !delivered.stayed.is_empty();
         let Delivered {
             journal,
@@ -100,6 +102,7 @@ fn deliver(
     receiver: Side,
     receivers_plan: &Plan,
     read: &mut CycleRead,
+    likeness: &Likeness,
 ) -> Result<Delivered> {
     let plan = &cycle.plan;
     let checkpoint = &cycle.leader.checkpoint;
@@ -127,6 +130,7 @@ fn deliver(
         recorded: &sync.sides[receiver as usize].refused,
         restamps: partners.ledgers.each_ref().map(|it| &it.restamps),
         state: &sync,
+        likeness: Some(likeness).filter(|_| !is_undoing),
         spill,
     };
     let delivered = rounds::deliver(partner, terms, (&read.delta, &read.matching), |push| {

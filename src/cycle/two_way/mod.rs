@@ -17,6 +17,7 @@ mod exchange;
 mod fill;
 mod journal;
 pub(crate) mod ledger;
+mod likeness;
 mod meeting;
 mod peers_names;
 mod repair;
@@ -43,6 +44,7 @@ use crate::plan::{Plan, two_way};
 use crate::source::Source;
 
 use ledger::{OpenPartner, Partners, on};
+use likeness::Likeness;
 use peers_names::{in_sources_names, peers_lags, unlike};
 
 /// The second database, and the ways to write to both.
@@ -296,35 +298,45 @@ impl Peer {
         let mut partners = self.take_partners()?;
         let mut plans = [cycle.plan.clone(), cycle.plan.clone()];
         let is_retry = suspicion::retries_a_hold(&cycle.leader.checkpoint, &cycle.plan);
+        let mut likeness = Likeness::default();
         if !read.delta.is_empty() || is_retry {
-            plans[Side::Peer as usize] = self.examine(cycle, &read)?;
+            (plans[Side::Peer as usize], likeness) = self.examine(cycle, &read)?;
         }
         if is_retry {
             // The sides may have been met without the table.
             partners.demand_preparations([&plans[0], &plans[1]])?;
         }
-        let outcome = exchange::pass_on(cycle, &mut partners, &plans, source, read)?;
+        let outcome = exchange::pass_on(cycle, &mut partners, &plans, source, read, &likeness)?;
         self.partners = Some(partners);
         Ok(outcome)
     }
 
-    /// The peer's plan, unless a table there has had an accident that the source's turn would hide.
-    fn examine(&mut self, cycle: &Cycle, sources: &CycleRead) -> Result<Arc<Plan>> {
+    /// The peer's plan, and the source's rows that it has already. Fails if a table there has had an
+    /// accident that the source's turn would hide.
+    fn examine(&mut self, cycle: &Cycle, sources: &CycleRead) -> Result<(Arc<Plan>, Likeness)> {
         let config = self.source.config.clone();
         let checkpoint = &cycle.leader.checkpoint;
-        let (snapshot, plan) = self.begin(cycle)?;
+        let (mut snapshot, plan) = self.begin(cycle)?;
+        let likeness = match Likeness::find(snapshot.as_mut(), &plan, checkpoint, &sources.delta) {
+            Ok(likeness) => likeness,
+            Err(error) => {
+                drop(snapshot);
+                return Err(self.explain(error));
+            }
+        };
         let cluster = &snapshot.info().cluster;
         let accidents = Accidents::find(sources, &cycle.plan, checkpoint)?;
         let suspects = suspicion::suspects(checkpoint, &plan, cluster, &sources.delta, &accidents);
         if suspects.is_empty() || checkpoint.trusted().is_some() {
-            return snapshot.validate().map(|()| plan);
+            return snapshot.validate().map(|()| (plan, likeness));
         }
         let read = read_peer(cycle, &config, (snapshot, plan.clone()), Some(suspects));
         let read = read.map_err(|error| self.explain(error))?;
         replacement::check([&sources.delta, &read.delta], &cycle.plan, checkpoint)?;
         let peers = Accidents::find(&read, &cycle.plan, checkpoint)?;
         accidents.refuse_with(&peers, &cycle.plan)?;
-        read.check_deletes(&cycle.plan, checkpoint).map(|()| plan)
+        read.check_deletes(&cycle.plan, checkpoint)?;
+        Ok((plan, likeness))
     }
 
     fn peers_turn(&mut self, cycle: &mut Cycle, origin: Origin) -> Result<Outcome> {
@@ -347,7 +359,8 @@ impl Peer {
 
         let mut partners = self.take_partners()?;
         let plans = [cycle.plan.clone(), plan];
-        let outcome = exchange::pass_on(cycle, &mut partners, &plans, &mut self.source, read)?;
+        let (peer, unknown) = (&mut self.source, &Likeness::default());
+        let outcome = exchange::pass_on(cycle, &mut partners, &plans, peer, read, unknown)?;
         self.partners = Some(partners);
         Ok(outcome)
     }

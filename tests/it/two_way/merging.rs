@@ -2,11 +2,13 @@
 
 use super::Pair;
 use crate::monitoring::monitored::Monitored;
+use crate::rig::series;
 
 on_both!(
     columns_merge_and_the_rule_decides_the_rest,
     a_deleted_row_stays_for_an_edit_or_a_new_detail,
     the_first_cycle_copies_what_is_lacking_and_a_direction_overwrites,
+    a_large_first_cycle_finds_the_few_rows_that_differ,
     a_row_edited_or_locked_after_the_read_loses_nothing,
     trackers_stamps_and_flags_find_the_changes_of_both,
 );
@@ -132,6 +134,33 @@ fn the_first_cycle_copies_what_is_lacking_and_a_direction_overwrites(pair: Pair)
         pair.conflict_summaries()[1..],
         [r#"update {"id":7} contact peer"#]
     );
+}
+
+fn a_large_first_cycle_finds_the_few_rows_that_differ(pair: Pair) {
+    let Pair { source, peer } = &pair;
+    let numbers = series(1, 1500);
+    for side in [source, peer] {
+        side.execute(&format!(
+            "CREATE TABLE item (id int PRIMARY KEY, price int); INSERT INTO item SELECT n, n FROM {numbers}"
+        ));
+    }
+    source.configure("peer.conflict = 'source'\ntable = [{ name = 'item' }]");
+    peer.execute(
+        "UPDATE item SET price = 3 - id WHERE id < 3; DELETE FROM item WHERE id = 1200;
+         INSERT INTO item VALUES (1501, 1501)",
+    );
+    // The peer's rows have been compared by then.
+    let process = source.run_once_until("before-delivery");
+    peer.execute("UPDATE item SET price = 0 WHERE id = 1400");
+    process.finish_from("before-delivery").succeeds();
+    let odd = "SELECT concat(id, ' ', price) FROM item WHERE price <> id";
+    for side in [source, peer] {
+        assert_eq!(side.column(odd), ["1400 0"]);
+        assert_eq!(side.value("SELECT count(*) FROM item"), "1501");
+    }
+    let conflicts = [1, 2].map(|id| format!(r#"create {{"id":{id}}} price source"#));
+    assert_eq!(pair.conflict_summaries(), conflicts);
+    source.command(&["verify"]).succeeds();
 }
 
 fn a_row_edited_or_locked_after_the_read_loses_nothing(pair: Pair) {

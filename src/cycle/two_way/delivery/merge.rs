@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::judge::{Decision, Judge};
 use super::restamps::Stamp;
 use crate::cycle::two_way::change::RowChange;
+use crate::cycle::two_way::likeness::Likeness;
 use crate::delta::cascade::{Acts, Fate, RowId};
 use crate::delta::merge::Merged;
 use crate::error::Result;
@@ -20,6 +21,7 @@ pub(crate) struct Merger<'a> {
     pub(super) mappings: Vec<TableMapping>,
     /// The deletes that are known not to go through whole.
     acts: Option<&'a Acts<'a>>,
+    likeness: Option<&'a Likeness>,
     /// The rows that were last put off, so that the parts of their batch need not look again.
     put_off: HashSet<RowId>,
 }
@@ -44,8 +46,13 @@ impl<'a> Merger<'a> {
             mappings: judge.plan.tables.iter().zip(0..).map(mapping).collect(),
             judge,
             acts,
+            likeness: None,
             put_off: HashSet::new(),
         }
+    }
+
+    pub(super) fn knowing(self, likeness: Option<&'a Likeness>) -> Self {
+        Self { likeness, ..self }
     }
 
     /// For `diff`. It gives `None` for a change that would wait.
@@ -89,13 +96,20 @@ impl<'a> Merger<'a> {
                 Err(answer) => return Ok(Err(answer)),
             }
         }
-        let held = match self.held(changes, locking)? {
-            Ok(held) => held,
+        let likeness = self.likeness.filter(|_| locking == Locking::None);
+        let is_known = |change: &RowChange| likeness.is_some_and(|it| it.covers(change));
+        let unknown = Vec::from_iter(changes.iter().copied().filter(|it| !is_known(it)));
+        let mut looked_up = match self.held(&unknown, locking)? {
+            Ok(held) => held.into_iter(),
             Err(answer) => return Ok(Err(answer)),
         };
         let mut decisions = Vec::new();
         let mut put_off = HashSet::new();
-        for ((change, spared), held) in changes.iter().zip(spared).zip(held) {
+        for (change, spared) in changes.iter().zip(spared) {
+            let held = match is_known(change) {
+                true => change.after.clone(),
+                false => looked_up.next().flatten(),
+            };
             match self.judge.decide(change, spared, held) {
                 Ok(decision) if self.joins_two_rows(change, &decision)? => {
                     return Ok(Err(Answer::Refused(shared_number())));

@@ -82,7 +82,11 @@ impl<'a> Delivery<'a> {
             batch: Vec::new(),
             batch_bytes: 0,
             queue: Queue::new(MAX_WAITING, WaitingReferences::new(&terms.plan.references)),
-            receiver: Receiver::new(Merger::new(partner, judge, acts), delta, terms.spill),
+            receiver: Receiver::new(
+                Merger::new(partner, judge, acts).knowing(terms.likeness),
+                delta,
+                terms.spill,
+            ),
         }
     }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::restamps::Restamps;
 use crate::checkpoint::sync::{RefusalId, SyncState};
 use crate::config::{ConflictRule, Side};
+use crate::cycle::two_way::likeness::Likeness;
 use crate::plan::Plan;
 
 #[derive(Clone, Copy)]
@@ -26,5 +27,6 @@ pub(crate) struct Terms<'a> {
     /// The source's and the peer's.
     pub(crate) restamps: [&'a Restamps; 2],
     pub(crate) state: &'a SyncState,
+    pub(crate) likeness: Option<&'a Likeness>,
     pub(crate) spill: &'a Path,
 }

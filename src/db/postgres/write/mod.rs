@@ -37,7 +37,7 @@ use crate::config::TableName;
 use crate::db::watch::{Watch, Watched};
 use crate::db::write::{
     Executor, OwnTable, Purpose, SUBSCRIBERS_LOCK, SqlTarget, TableLoad, TargetSchema,
-    TargetServer, VisitDigest, WantedTable, Write,
+    TargetServer, TwoWayServer, VisitDigest, WantedTable, Write,
 };
 use crate::error::Result;
 use crate::source::Stamp;
@@ -139,7 +139,11 @@ impl TargetServer for PostgresWriter {
     fn create_own_table(&self, OwnTable { name, columns }: &OwnTable) -> Result<()> {
         self.session.script(&lock(SUBSCRIBERS_LOCK))?;
         self.session.provide_schema("strandline")?;
-        let create = format!("CREATE TABLE IF NOT EXISTS {name} ({columns})");
+        let mut create = format!("CREATE TABLE IF NOT EXISTS {name} ({columns})");
+        if *name == Self::JOURNAL.name {
+            // Compressing a journal costs more than all the rest of its delivery.
+            create += &format!("; ALTER TABLE {name} ALTER chunk SET STORAGE EXTERNAL");
+        }
         self.session.script(&create).map(drop)
     }
 
