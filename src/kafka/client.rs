@@ -151,7 +151,7 @@ fn refused_property(error: KafkaError) -> Error {
 
 /// One of `rdkafka`'s clients. It is given tokens for as long as it lives, if the configuration
 /// asks for those.
-pub(super) struct KafkaClient<T> {
+pub(super) struct KafkaClient<T: Wrapper> {
     /// First, so that it is dropped first.
     _lease: Option<Lease>,
     client: T,
@@ -191,7 +191,13 @@ impl<T: Wrapper> KafkaClient<T> {
     }
 }
 
-impl<T> std::ops::Deref for KafkaClient<T> {
+impl<T: Wrapper> Drop for KafkaClient<T> {
+    fn drop(&mut self) {
+        self.client.close();
+    }
+}
+
+impl<T: Wrapper> std::ops::Deref for KafkaClient<T> {
     type Target = T;
 
     #[inline]
@@ -203,6 +209,7 @@ impl<T> std::ops::Deref for KafkaClient<T> {
 /// Each kind of client in `rdkafka` wraps one base, and has its own way to it.
 pub(super) trait Wrapper {
     fn base(&self) -> &Client<impl ClientContext>;
+    fn close(&self) {}
 }
 
 impl Wrapper for AdminClient<ClientErrors> {
@@ -214,6 +221,15 @@ impl Wrapper for AdminClient<ClientErrors> {
 impl Wrapper for BaseConsumer<ClientErrors> {
     fn base(&self) -> &Client<impl ClientContext> {
         self.client()
+    }
+
+    /// The wrapper's own drop does the same, but in steps of 100 ms.
+    fn close(&self) {
+        if self.close_queue().is_ok() {
+            while !self.closed() {
+                self.poll(Duration::from_millis(1));
+            }
+        }
     }
 }
 
