@@ -11,7 +11,7 @@ use std::path::Path;
 use super::spool::{Spool, SpoolReader};
 use crate::error::Result;
 
-const MEMORY: usize = 32 << 20;
+const MEMORY: usize = 16 << 20;
 /// Each run costs a read buffer, so more than this many are merged into one.
 const MAX_RUNS: usize = 128;
 /// A read buffer holds a whole pair, so large pairs allow fewer runs.

@@ -16,7 +16,7 @@ use crate::failpoint;
 
 /// What we let the producer hold, in bytes.
 const FIRST_WINDOW: usize = 256 << 10;
-const MAX_WINDOW: usize = 16 << 20;
+const MAX_WINDOW: usize = 8 << 20;
 /// From here on, the window has room for full batches.
 const ROOMY_WINDOW: usize = 4 * BATCH_BYTES;
 /// The window and the clock are looked at once for this many bytes.
