@@ -217,7 +217,7 @@ impl CatalogReader<'_> {
         native: &mut Native,
     ) -> Result<()> {
         let mut columns = columns::columns(self.session, database, None)?;
-        let mut indexes = columns::indexes(self.session, database)?;
+        let mut indexes = columns::indexes(self.session, database, None)?;
         let mut versions = self.versions(database)?;
         let is_beside_free_sequence = columns::has_free_sequence(&columns);
         for (name, listed) in self

@@ -216,12 +216,16 @@ fn refine<'a>(
     Ok(())
 }
 
-/// By table.
-pub(super) fn indexes(session: &Session, database: &str) -> Result<BTreeMap<String, Vec<Index>>> {
+/// By table. `table` narrows it to one.
+pub(super) fn indexes(
+    session: &Session,
+    database: &str,
+    table: Option<&str>,
+) -> Result<BTreeMap<String, Vec<Index>>> {
     let rows: Vec<(String, String, bool, Option<String>)> = session.rows(&format!(
         "SELECT TABLE_NAME, INDEX_NAME, NON_UNIQUE = 0, COLUMN_NAME
          FROM information_schema.STATISTICS WHERE {} ORDER BY SEQ_IN_INDEX",
-        scope(database, None)
+        scope(database, table)
     ))?;
     let mut named = BTreeMap::new();
     for (table, name, is_unique, column) in rows {

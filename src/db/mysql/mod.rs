@@ -23,6 +23,7 @@ mod quote;
 mod replica;
 mod server;
 mod session;
+mod sets;
 mod snapshot;
 mod syntax;
 mod tracker;

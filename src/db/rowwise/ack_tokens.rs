@@ -117,16 +117,25 @@ impl<'a, T: SqlType> Naming<'a, T> {
         serde_json::to_string(&(self.key(row)?, T::digest(row))).ok()
     }
 
-    pub(crate) fn condition<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) -> String {
+    pub(crate) fn columns(&self) -> Vec<(&str, &T)> {
         let columns = self.columns.iter();
-        let columns = Vec::from_iter(columns.map(|(_, name, sql_type)| (*name, sql_type)));
+        columns
+            .map(|(_, name, sql_type)| (*name, sql_type))
+            .collect()
+    }
+
+    /// Leaves out a key that no row can have.
+    pub(crate) fn in_sql<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) -> Vec<Vec<String>> {
         let in_sql = |key: &Key| {
-            let parts = columns.iter().zip(key);
+            let parts = self.columns.iter().zip(key);
             parts
-                .map(|((_, of_type), text)| of_type.sql(text))
+                .map(|((.., of_type), text)| of_type.sql(text))
                 .collect()
         };
-        let keys: Vec<_> = keys.into_iter().filter_map(in_sql).collect();
-        T::is_one_of(&columns, &keys)
+        keys.into_iter().filter_map(in_sql).collect()
+    }
+
+    pub(crate) fn condition<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) -> String {
+        T::is_one_of(&self.columns(), &self.in_sql(keys))
     }
 }

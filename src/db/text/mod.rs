@@ -18,13 +18,16 @@ use crate::event::layout::{Field, Wire};
 use crate::source::ColumnOf;
 pub(crate) use composite::put_quoted;
 use composite::{put_array, put_geometry, put_hstore};
-pub(crate) use number::without_trailing_zeros;
-use number::{put_decimal, put_number, put_text};
+use number::{put_decimal, put_text};
+pub(crate) use number::{put_number, without_trailing_zeros};
 pub(crate) use time::{decimal_places, finer_clock, finer_timestamp, in_utc};
 use time::{nanos_in_iso, put_clock, put_date, put_iso_timestamp, put_timestamp};
 
 /// PostgreSQL's own limit. It keeps a wrong schema from asking for any amount of memory.
 const MAX_BITS: usize = 83_886_080;
+
+/// What a timestamp gains as text.
+const USUAL_GROWTH: usize = 24;
 
 /// The `connect.name` of ISO text without a zone.
 pub(crate) const FINE_TIME: &str = "strandline.time.FineTime";
@@ -174,7 +177,7 @@ impl TextFormat {
     }
 
     pub(crate) fn text(&self, mut value: &[u8]) -> Option<String> {
-        let mut text = Vec::new();
+        let mut text = Vec::with_capacity(value.len() + USUAL_GROWTH);
         self.put(&mut text, &mut value)?;
         String::from_utf8(text).ok()
     }
@@ -195,8 +198,12 @@ impl TextFormat {
     }
 
     /// A value's text, for a column that holds instants in UTC and knows no zones.
-    pub(crate) fn in_utc(&self, text: String) -> String {
+    pub(crate) fn in_utc(&self, mut text: String) -> String {
         match self {
+            Self::Timestamp { zoned: true, .. } if text.ends_with("+00") => {
+                text.truncate(text.len() - "+00".len());
+                text
+            }
             Self::Timestamp { zoned: true, .. } => text.replace("+00", ""),
             Self::IsoTimestamp
             | Self::Fine {

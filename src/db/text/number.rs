@@ -24,7 +24,7 @@ pub(super) fn put_text(out: &mut Vec<u8>, text: impl std::fmt::Display) {
 
 /// Padded with zeros to `width`.
 #[inline]
-pub(super) fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer, width: usize) {
+pub(crate) fn put_number(out: &mut Vec<u8>, number: impl itoa::Integer, width: usize) {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(number).as_bytes();
     out.resize(out.len() + width.saturating_sub(digits.len()), b'0');

@@ -113,14 +113,17 @@ pub(super) fn entries(tracked: &Table) -> String {
     }
 }
 
-/// The statement that deletes one of the [`entries`].
-pub(super) fn deletion(tracker: &Tracker, id: i64) -> String {
-    let table = if id < 0 {
-        lapses(&tracker.table)
-    } else {
-        qualified(&tracker.table)
-    };
-    format!("DELETE FROM {table} WHERE id = {}", id.unsigned_abs())
+/// The tables that hold these of the [`entries`], each with their ids there.
+pub(super) fn by_table(
+    tracker: &Tracker,
+    ids: impl Iterator<Item = i64>,
+) -> [(String, Vec<i64>); 2] {
+    let (of_lapses, of_keys): (Vec<_>, Vec<_>) = ids.partition(|id| *id < 0);
+    let of_lapses = of_lapses.into_iter().map(i64::saturating_abs).collect();
+    [
+        (lapses(&tracker.table), of_lapses),
+        (qualified(&tracker.table), of_keys),
+    ]
 }
 
 /// A query for the tracked keys, to look their rows up.

@@ -11,23 +11,17 @@ use super::codec::{bits, utf8};
 use super::original::{self, MARK, WireValue, stored_bytes};
 use super::types::{Family, MyType};
 use super::{document, labels};
-use crate::db::mysql::quote::{bytes_literal, identifier, joined, list, literal};
+use crate::db::mysql::quote::{bytes_literal, hex_after, identifier, joined, list, literal};
+use crate::db::text::put_number;
 use crate::event::unfit::Unfit;
+
+const TIMESTAMP_BYTES: usize = 26;
 
 /// As the server writes it, but a float has all its digits, and bits and bytes are legible.
 pub(crate) fn text<'a>(column: &MyType, value: &'a Value) -> Result<Cow<'a, str>, Unfit> {
-    let clock = |hours: u64, minute: u8, second: u8, micros: u32| {
-        let fraction = format!(".{micros:06}");
-        let places = if column.scale == 0 {
-            0
-        } else {
-            usize::from(column.scale.min(6)) + 1
-        };
-        format!("{hours:02}:{minute:02}:{second:02}{}", &fraction[..places])
-    };
     Ok(Cow::Owned(match (column.family, value) {
         (Family::Bit, _) => format!("{:01$b}", bits(value)?, column.length as usize),
-        (Family::Binary | Family::Geometry, Value::Bytes(bytes)) => in_hex(bytes),
+        (Family::Binary | Family::Geometry, Value::Bytes(bytes)) => hex_after("0x", bytes),
         (Family::Text | Family::Json, Value::Bytes(bytes)) if bytes.first() == Some(&MARK) => {
             let sent = WireValue::parse(bytes)?;
             match sent.original(column) {
@@ -41,20 +35,43 @@ pub(crate) fn text<'a>(column: &MyType, value: &'a Value) -> Result<Cow<'a, str>
         (Family::Float, Value::Double(number)) => (*number as f32).to_string(),
         (_, Value::Float(number)) => number.to_string(),
         (_, Value::Double(number)) => number.to_string(),
-        (Family::Date, Value::Date(year, month, day, ..)) => {
-            format!("{year:04}-{month:02}-{day:02}")
-        }
-        (_, &Value::Date(year, month, day, hour, minute, second, micros)) => {
-            let time = clock(hour.into(), minute, second, micros);
-            format!("{year:04}-{month:02}-{day:02} {time}")
+        (family, &Value::Date(year, month, day, hour, minute, second, micros)) => {
+            let mut text = Vec::with_capacity(TIMESTAMP_BYTES);
+            put_number(&mut text, year, 4);
+            put_pairs(&mut text, b'-', [month, day]);
+            if family != Family::Date {
+                text.push(b' ');
+                put_clock(&mut text, column, hour.into(), [minute, second], micros);
+            }
+            String::from_utf8(text).map_err(|_| Unfit::Malformed)?
         }
         (_, &Value::Time(is_negative, days, hours, minute, second, micros)) => {
-            let sign = if is_negative { "-" } else { "" };
+            let mut text = Vec::from_iter(is_negative.then_some(b'-'));
             let hours = 24 * u64::from(days) + u64::from(hours);
-            format!("{sign}{}", clock(hours, minute, second, micros))
+            put_clock(&mut text, column, hours, [minute, second], micros);
+            String::from_utf8(text).map_err(|_| Unfit::Malformed)?
         }
         (_, Value::NULL) => return Err(Unfit::Malformed),
     }))
+}
+
+fn put_pairs(out: &mut Vec<u8>, separator: u8, numbers: [u8; 2]) {
+    for number in numbers {
+        out.push(separator);
+        put_number(out, number, 2);
+    }
+}
+
+/// With as many decimal places as the column has.
+fn put_clock(out: &mut Vec<u8>, column: &MyType, hours: u64, rest: [u8; 2], micros: u32) {
+    put_number(out, hours, 2);
+    put_pairs(out, b':', rest);
+    if column.scale > 0 {
+        out.push(b'.');
+        let end = out.len() + usize::from(column.scale.min(6));
+        put_number(out, micros, 6);
+        out.truncate(end);
+    }
 }
 
 /// The inverse of [`text`], but not for a text that spells an original.
@@ -94,20 +111,11 @@ pub(crate) fn value(column: &MyType, text: &str) -> Option<Value> {
     })
 }
 
-/// In one allocation, since a value that is hashed can be large.
-fn in_hex(bytes: &[u8]) -> String {
-    let mut text = vec![b'0'; 2 + 2 * bytes.len()];
-    text[1] = b'x';
-    let encoded = hex::encode_to_slice(bytes, &mut text[2..])
-        .ok()
-        .and_then(|()| String::from_utf8(text).ok());
-    encoded.unwrap_or_default()
-}
-
 /// `None` if the text is no value of the type. The server would take it for zero.
 pub(crate) fn sql(column: &MyType, text: &str) -> Option<String> {
-    let is_made_of =
-        |text: &str, signs: &str| !text.is_empty() && text.chars().all(|sign| signs.contains(sign));
+    let has_digits_up_to = |text: &str, highest: u8| {
+        !text.is_empty() && text.bytes().all(|digit| (b'0'..=highest).contains(&digit))
+    };
     let double = |number: f64| number.is_finite().then(|| format!("{number:e}"));
     match column.family {
         Family::Float => double(text.parse::<f32>().ok()?.into()),
@@ -115,10 +123,10 @@ pub(crate) fn sql(column: &MyType, text: &str) -> Option<String> {
         Family::Integer { .. } | Family::Decimal | Family::Year => {
             let mut parts = text.strip_prefix('-').unwrap_or(text).splitn(2, '.');
             parts
-                .all(|part| is_made_of(part, "0123456789"))
+                .all(|part| has_digits_up_to(part, b'9'))
                 .then(|| text.to_owned())
         }
-        Family::Bit => is_made_of(text, "01").then(|| format!("b'{text}'")),
+        Family::Bit => has_digits_up_to(text, b'1').then(|| format!("b'{text}'")),
         Family::Binary | Family::Geometry => {
             Some(bytes_literal(&hex::decode(text.strip_prefix("0x")?).ok()?))
         }

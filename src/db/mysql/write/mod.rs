@@ -5,7 +5,6 @@ mod key_generators;
 mod partner;
 mod references;
 mod schema;
-mod sets;
 mod target_type;
 mod triggers;
 

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::sets;
 use crate::db::mysql::quote::{identifier, literal};
+use crate::db::mysql::sets;
 use crate::db::mysql::values::types::{Family, MyType};
 use crate::db::mysql::values::{document, inexact, original};
 use crate::db::rowwise::write::{JointUpdate, WrittenType};
@@ -141,7 +141,8 @@ fn normalized(family: Family, text: &str) -> Cow<'_, str> {
         | Family::Year
         | Family::Bit => without_trailing_zeros(text).trim_start_matches('0'),
         Family::Date | Family::Time | Family::DateTime | Family::Timestamp => {
-            without_trailing_zeros(text).trim_end_matches(" 00:00:00")
+            let text = without_trailing_zeros(text);
+            text.strip_suffix(" 00:00:00").unwrap_or(text)
         }
         Family::Json => {
             let (original, document) = original::of_document(text);

@@ -1,6 +1,6 @@
 //! One batch's work on its table: finds the rows, takes the steps that differ, and reads them back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::iter::once;
 use std::rc::Rc;
 
@@ -224,18 +224,17 @@ fn look_up<S: RowServer>(
     table: &TargetTable<S::Type>,
     mut rows: Vec<&Values>,
 ) -> WriteResult<HashMap<u128, StoredRow>> {
-    rows.sort_by_key(|row| row.identity);
-    rows.dedup_by_key(|row| row.identity);
+    let mut wanted = HashSet::with_capacity(rows.len());
+    rows.retain(|row| wanted.insert(row.identity));
     let conditions = if table.is_keyless {
         vec![table.is_latest().to_owned()]
     } else {
         statements::finding(table, rows.iter().copied())?
     };
-    let mut stored = HashMap::new();
+    let mut stored = HashMap::with_capacity(rows.len());
     for condition in conditions {
         each_stored(server, table, &condition, &mut |values, is_live| {
-            let place = rows.binary_search_by_key(&values.identity, |row| row.identity);
-            if place.is_ok() {
+            if wanted.contains(&values.identity) {
                 let entry = stored.entry(values.identity);
                 entry.or_insert(StoredRow { values, copies: 0 }).copies += i64::from(is_live);
             }

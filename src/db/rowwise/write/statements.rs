@@ -206,7 +206,7 @@ impl<'a, T: WrittenType> Writing<'a, T> {
         let mut statements = Vec::<String>::new();
         for (place, row) in steps.iter().filter_map(RowStep::written).enumerate() {
             let values = list(row.sql(table, |column| !column.is_generated())?);
-            let values = format!("({values}{own_values})");
+            let values = ["(", &values, &own_values, ")"].concat();
             let has_room = |last: &str| last.len() + values.len() < STATEMENT_BYTES;
             let continues = place % T::ROWS_AN_INSERT > 0;
             match statements.last_mut() {

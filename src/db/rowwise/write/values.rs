@@ -102,7 +102,8 @@ impl Values {
         table: &TargetTable<T>,
         is_wanted: impl Fn(&TargetColumn<T>) -> bool,
     ) -> WriteResult<Vec<String>> {
-        let mut values = Vec::new();
+        let mut values =
+            Vec::with_capacity(table.columns.iter().filter(|it| is_wanted(it)).count());
         let pairs = table.columns.iter().zip(&self.texts);
         for (column, text) in pairs.filter(|(column, _)| is_wanted(column)) {
             let sql = match text {

@@ -1,4 +1,4 @@
-//! Statements that find or update many rows at once. Pure.
+//! Statements that find or write many rows at once. Pure.
 //!
 //! Invariant: only types whose literals mean the same in a list of rows as they do alone take part.
 //! In such a list the server converts no character set, and gives all of a column's values one type.
@@ -46,37 +46,58 @@ pub(super) fn is_listed(columns: &[(&str, &MyType)], keys: &[Vec<String>]) -> Op
 pub(super) fn update(update: &JointUpdate<MyType>) -> Option<String> {
     let JointUpdate { table, changed, .. } = update;
     let key = Vec::from_iter(table.identifying().map(|it| (&*it.name, &it.sql_type)));
-    if !key.iter().all(|(_, column)| is_comparable(column))
-        || !changed.iter().all(|it| is_assignable(&it.sql_type))
-    {
+    if !changed.iter().all(|it| is_assignable(&it.sql_type)) {
         return None;
     }
-    // The names are unlike any column's, which they would make ambiguous.
-    let places = 0..key.len() + changed.len();
-    let names = Vec::from_iter(places.map(|place| format!("`strandline value {place}`")));
-    // A first query without rows gives the names, and the key's collations.
-    let firsts = key.iter().map(|it| identifier(it.0));
-    let firsts = firsts.chain(changed.iter().map(|_| "NULL".to_owned()));
-    let heading = list(firsts.zip(&names).map(|(it, name)| format!("{it} {name}")));
-    let select = |row: &Vec<String>| format!(" UNION ALL SELECT {}", row.join(","));
-    let rows = joined(update.rows.iter().map(select), "");
-
-    let (key_names, value_names) = names.split_at(key.len());
+    let rows = joined_with(&table.sql, "", &key, &update.rows)?;
     let mut assignments = update.own_assignments.clone();
     for column in &table.columns {
         let name = column.quoted();
         if let Some(place) = changed.iter().position(|it| it.field == column.field) {
-            assignments.push(format!("{name} = {}", value_names[place]));
+            assignments.push(format!("{name} = {}", value_name(key.len() + place)));
         } else if column.filling == Filling::Written && column.sql_type.has_date() {
             // An `ON UPDATE CURRENT_TIMESTAMP` column would otherwise move.
             assignments.push(format!("{name} = {name}"));
         }
     }
+    Some(format!("UPDATE {rows} SET {}", list(assignments)))
+}
+
+/// A `FROM` clause for the rows with these primary keys, of which there is at least one. The server
+/// reads no other row, where for a list it would scan a small table.
+pub(super) fn by_primary_key(
+    table: &str,
+    key: &[(&str, &MyType)],
+    keys: &[Vec<String>],
+) -> Option<String> {
+    joined_with(table, "FORCE INDEX (PRIMARY)", key, keys)
+}
+
+/// Joins rows of literals to the table. Each begins with the key that it is for.
+fn joined_with(
+    table: &str,
+    hint: &str,
+    key: &[(&str, &MyType)],
+    rows: &[Vec<String>],
+) -> Option<String> {
+    if !key.iter().all(|(_, column)| is_comparable(column)) {
+        return None;
+    }
+    let names = Vec::from_iter((0..rows.first()?.len()).map(value_name));
+    // A first query without rows gives the names, and the key's collations.
+    let firsts = key.iter().map(|it| identifier(it.0));
+    let firsts = firsts.chain(std::iter::repeat("NULL".to_owned()));
+    let heading = list(firsts.zip(&names).map(|(it, name)| format!("{it} {name}")));
+    let select = |row: &Vec<String>| format!(" UNION ALL SELECT {}", row.join(","));
+    let rows = joined(rows.iter().map(select), "");
     Some(format!(
-        "UPDATE (SELECT {heading} FROM {table} WHERE false{rows}) `strandline values`
-         STRAIGHT_JOIN {table} ON {} SET {}",
-        MyType::is_exactly(&key, key_names),
-        list(assignments),
-        table = table.sql
+        "(SELECT {heading} FROM {table} WHERE false{rows}) `strandline values`
+         STRAIGHT_JOIN {table} {hint} ON {}",
+        MyType::is_exactly(key, &names[..key.len()]),
     ))
+}
+
+/// It is unlike any column's name, which it would make ambiguous.
+fn value_name(place: usize) -> String {
+    format!("`strandline value {place}`")
 }
