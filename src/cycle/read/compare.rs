@@ -13,6 +13,7 @@ use crate::cycle::document::touched_roots;
 use crate::delta::Delta;
 use crate::delta::diff::candidate;
 use crate::delta::prefilter::Prefilter;
+use crate::delta::sort::Sorter;
 use crate::error::Result;
 use crate::observe::Phase;
 use crate::source::log::Keys;
@@ -37,10 +38,14 @@ pub(super) fn by_method(reader: &mut TableReader, delta: &mut Delta) -> Compared
     if may_lose_keys {
         reader.push_keys(&[Read::KeysAtRisk(&rows)], candidate::GONE, &mut candidates)?;
     }
-    if !reader.task.diff.run(&mut candidates, None, delta)? {
-        return in_full(reader, delta);
+    diff_or_sweep(reader, delta, candidates)
+}
+
+fn diff_or_sweep(reader: &mut TableReader, delta: &mut Delta, mut candidates: Sorter) -> Compared {
+    match reader.task.diff.run(&mut candidates, None, delta)? {
+        true => Ok(None),
+        false => in_full(reader, delta),
     }
-    Ok(None)
 }
 
 pub(super) fn by_members(reader: &mut TableReader, delta: &mut Delta) -> Compared {
@@ -63,24 +68,18 @@ pub(super) fn by_members(reader: &mut TableReader, delta: &mut Delta) -> Compare
         candidates.push(key, [&[candidate::GONE], &[]])
     };
     keys.each_portion(|keys| keys.iter().try_for_each(&mut push_gone))?;
-    if !reader.task.diff.run(&mut candidates, None, delta)? {
-        return in_full(reader, delta);
-    }
-    Ok(None)
+    diff_or_sweep(reader, delta, candidates)
 }
 
 fn by_keys(reader: &mut TableReader, delta: &mut Delta, keys: &Keys) -> Compared {
-    let Some(mut candidates) = listed::candidates(reader, keys)? else {
+    let Some(candidates) = listed::candidates(reader, keys)? else {
         reader.task.sweep_now(reader.snapshot.info());
         return match reader.task.plan.clone() {
             ReadPlan::Sweep(Comparison::Shortcut(swept)) => by_shortcut(reader, delta, swept),
             _ => in_full(reader, delta),
         };
     };
-    if !reader.task.diff.run(&mut candidates, None, delta)? {
-        return in_full(reader, delta);
-    }
-    Ok(None)
+    diff_or_sweep(reader, delta, candidates)
 }
 
 /// The mirror does not know a row's partition, so if one may have been deleted, all are swept.
