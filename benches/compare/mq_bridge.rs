@@ -18,9 +18,11 @@ const PROGRAM: &str =
 /// Pages through the orders by their key.
 pub fn load(lab: &Lab) -> Result<Usage> {
     let (topics, directory) = (lab.topics()?, lab.directory()?);
+    // PostgreSQL would compile its query anew for each page, which takes ten times the query.
+    let url = format!("{}?options=-c%20jit%3Doff", lab.database.url);
     let route = json!({
         "input": {"sqlx": {
-            "url": lab.database.url.as_str(), "table": "orders", "cursor_column": "id",
+            "url": url, "table": "orders", "cursor_column": "id",
         }},
         "output": {"kafka": {
             "url": lab.brokers, "topic": topics.create("orders")?, "create_topic": false,
