@@ -167,6 +167,9 @@ pub(crate) struct Marks {
     /// For a document: a digest of what its members had published after that read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) members: u64,
+    /// With a peer: the last read that followed a change to the table, by users or by us.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) after_change: Option<SnapshotPosition>,
     /// Under `log`. It is not stored, as it means nothing to another process.
     #[serde(skip)]
     pub(crate) log: Option<LogMark>,

@@ -1,13 +1,14 @@
 //! Asks the server how much of a two-way table has been written anew since its last read.
 //!
-//! Invariant: a table counts as wholly rewritten only if every row surely is. The rows that a
-//! position may not have seen include all that came after any transaction that was then open.
+//! Invariant: a table counts as wholly rewritten only if every row has surely been written since its
+//! last change was read. The last read alone cannot tell: the ids that it may not have seen include
+//! all that follow any transaction that was then open, since those may be its subtransactions.
 
 use super::outcome::Rewritten;
 use super::reload::LEAST_ROWS;
 use super::task::Task;
 use crate::checkpoint::SnapshotPosition;
-use crate::checkpoint::side::StorageId;
+use crate::checkpoint::side::{SideTable, StorageId};
 use crate::delta::Delta;
 use crate::error::Result;
 use crate::plan::Table;
@@ -20,7 +21,19 @@ pub(super) fn examine(snapshot: &mut dyn Snapshot, task: &mut Task, delta: &Delt
     let mut writers = Writers { snapshot, table };
     task.read.has_new_storage = writers.have_replaced_storage(task)?;
     task.read.rewritten = writers.have_rewritten(task, delta)?;
+
+    let has_changed =
+        delta.counts(task.index).total() > 0 || known(task).is_some_and(|it| it.unread_rows > 0);
+    let last = task.marks.and_then(|marks| marks.after_change.clone());
+    let now = || snapshot.info().timeline.position();
+    task.after_change = Some(last.filter(|_| !has_changed).unwrap_or_else(now));
     Ok(())
+}
+
+fn known<'a>(task: &Task<'a>) -> Option<&'a SideTable> {
+    let baseline = task.diff.baseline;
+    let state = baseline.checkpoint.table(task.table)?;
+    Some(&state.sides[baseline.config.side as usize])
 }
 
 /// The transactions that have written one table's rows.
@@ -31,14 +44,12 @@ struct Writers<'a> {
 
 impl Writers<'_> {
     fn have_replaced_storage(&mut self, task: &Task) -> Result<bool> {
-        let baseline = task.diff.baseline;
-        let state = baseline.checkpoint.table(self.table);
-        let last = state.and_then(|state| state.sides[baseline.config.side as usize].storage);
+        let last = known(task).and_then(|it| it.storage);
         let storages = task.read.storage.zip(last);
         let Some((now, last)) = storages.filter(|(now, last)| now.replaces(last)) else {
             return Ok(false);
         };
-        match baseline.checkpoint.marks(self.table) {
+        match task.diff.baseline.checkpoint.marks(self.table) {
             // A row that is older than the last read has only been moved, as by VACUUM FULL.
             Some(marks) if now.relation == last.relation => self.may_all_follow(&marks.seen),
             _ => Ok(true),
@@ -55,7 +66,9 @@ impl Writers<'_> {
             return Ok(Rewritten::InPart);
         }
         if self.may_all_follow(&marks.seen)? {
-            let older = self.count(Rows::WrittenAfter(marks.seen.clone()).others())?;
+            let since = marks.after_change.as_ref().filter(|it| self.can_trace(it));
+            let written = Rows::WrittenAfter(since.unwrap_or(&marks.seen).clone());
+            let older = self.count(written.others())?;
             return Ok(match older.nominated {
                 0 => Rewritten::Wholly,
                 _ => Rewritten::Unknown,

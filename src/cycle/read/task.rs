@@ -8,7 +8,7 @@ use super::outcome::{LoadStep, TableRead};
 use crate::capture::quiet::{self, Written};
 use crate::capture::sweep::{self, Comparison};
 use crate::capture::{self, Nomination, has_passed, open_transactions, ranges};
-use crate::checkpoint::{Marks, ServerState, Stamp, Timing};
+use crate::checkpoint::{Marks, ServerState, SnapshotPosition, Stamp, Timing};
 use crate::cycle::diff::{Baseline, TableDiff};
 use crate::cycle::document::members_digest;
 use crate::cycle::order::late::Missed;
@@ -60,6 +60,8 @@ pub(super) struct Task<'a> {
     pub(super) partition_counts: BTreeMap<RelationId, Count>,
     /// The oldest stamp that an open transaction has written, where the server does not list those.
     pub(super) oldest_unseen: Option<Stamp>,
+    /// For [`Marks::after_change`].
+    pub(super) after_change: Option<SnapshotPosition>,
     pub(super) diff: TableDiff<'a>,
     pub(super) read: TableRead,
 }
@@ -121,6 +123,7 @@ impl<'a> Task<'a> {
             sweep_count: None,
             partition_counts: BTreeMap::new(),
             oldest_unseen: None,
+            after_change: None,
             read: TableRead {
                 logged,
                 ..TableRead::default()
@@ -308,6 +311,7 @@ impl<'a> Task<'a> {
             read_at: snapshot.clock,
             seen: snapshot.timeline.position(),
             high_water: high_water.map(|mark| mark.min(self.oldest_unseen.unwrap_or(mark))),
+            after_change: self.after_change.clone(),
             log: self.read.logged.as_ref().and_then(Logged::mark),
             without_log: self.read.logged.as_ref().and_then(Logged::obstacle),
             ..self.marks.cloned().unwrap_or_default()

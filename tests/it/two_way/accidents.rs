@@ -194,12 +194,28 @@ fn users_may_take_changes_back(pair: Pair) {
 #[test]
 fn another_transaction_does_not_make_deletes_pass_for_a_reload() {
     let pair = Pair::new(Rig::postgres);
-    let mut bystander = pair.source.begin("SELECT pg_current_xact_id()");
+    let bystander = pair.source.begin("SELECT pg_current_xact_id()");
     let pair = pair.loaded();
-    bystander.execute("COMMIT");
+    bystander.commit();
     pair.source.execute("DELETE FROM contact WHERE id < 4");
     pair.settles_in(1);
     assert_eq!(count(&pair.peer, "contact"), "1");
+}
+
+/// No snapshot lists a subtransaction, and this one is open across a read.
+#[test]
+fn a_reload_under_a_savepoint_is_known() {
+    let pair = with_unstamped_items(Pair::new(Rig::postgres), 60);
+    let source = &pair.source;
+    source
+        .execute("CREATE TABLE dump AS TABLE item; INSERT INTO item (id) VALUES (61), (62), (63)");
+    source.run_once();
+    let reload = source.begin("SAVEPOINT s; DELETE FROM item; INSERT INTO item TABLE dump");
+    source.execute("INSERT INTO contact (id) VALUES (9)");
+    source.run_once();
+    reload.commit();
+    source.run_fails(1, &["item has rows that went back to earlier versions"]);
+    assert_eq!(count(&pair.peer, "item"), "63");
 }
 
 /// MySQL cannot tell this from a reload.
