@@ -78,13 +78,14 @@ impl Matching {
         let cascading = acting
             .iter()
             .filter(|it| !it.is_exact() && it.may_cascade(delta));
+        let cascading = Vec::from_iter(cascading.cloned());
         let mut unsure = Vec::new();
         for set in &sets {
-            if !goes_by_bytes(set, delta, constraints)? {
+            // A field that is classified for a cascade would no longer match the other end's bytes.
+            if !cascading.is_empty() || !goes_by_bytes(set, delta, constraints)? {
                 unsure.push(set.clone());
             }
         }
-        let cascading = cascading.cloned().collect();
         let classified = Self::classified(delta, unsure, cascading, constraints, classify)?;
         Ok(Self { sets, ..classified })
     }
@@ -167,7 +168,8 @@ impl Matching {
     pub(super) fn token(&self, end: Constrained, image: Option<&[u8]>) -> Result<Option<u128>> {
         let Some(image) = image else { return Ok(None) };
         let layout = &end.fields.layout;
-        let mut name = end.number.to_le_bytes().to_vec();
+        let mut name = Vec::with_capacity(key::USUAL_BYTES);
+        name.extend(end.number.to_le_bytes());
         for (&field, &equality) in end.fields.positions.iter().zip(end.equality) {
             let Some(value) = layout.values(image).nth(field).flatten() else {
                 return Ok(None);

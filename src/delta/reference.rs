@@ -42,13 +42,11 @@ impl Fields {
     /// The fields' values as a sort key. `None` if one is NULL: such a row refers to nothing, and
     /// collides with none.
     pub(crate) fn value(&self, image: Option<&[u8]>) -> Option<Vec<u8>> {
-        let mut value = Vec::new();
+        let image = image?;
+        let mut value = Vec::with_capacity(key::USUAL_BYTES);
         for &field in &self.positions {
-            key::push(
-                &mut value,
-                &self.layout.fields[field].wire,
-                self.layout.values(image?).nth(field)??,
-            )?;
+            let part = self.layout.values(image).nth(field)??;
+            key::push(&mut value, &self.layout.fields[field].wire, part)?;
         }
         Some(value)
     }

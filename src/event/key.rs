@@ -9,6 +9,8 @@ use super::layout::{Layout, Wire};
 
 /// The longest key that we accept, in bytes.
 pub(crate) const MAX_BYTES: usize = 16 * 1024;
+/// Room that spares most keys a second allocation.
+pub(crate) const USUAL_BYTES: usize = 64;
 
 /// Appends one Avro value. `int` and `long` give the same bytes, so a reference may join the two.
 #[inline]
