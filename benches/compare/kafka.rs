@@ -143,7 +143,7 @@ impl Topics {
             .set("enable.auto.commit", "false")
             .set("enable.partition.eof", "true")
             .set("fetch.queue.backoff.ms", "5")
-            .set("fetch.wait.max.ms", "100")
+            .set("fetch.wait.max.ms", "20")
             .create()?;
         let mut assignment = TopicPartitionList::new();
         for ((topic, partition), start) in starts {
