@@ -41,7 +41,7 @@ impl Product {
 pub enum Server {
     Postgres(Box<Database>),
     MySql(Box<MySql>),
-    SqlServer(Box<SqlServer>),
+    Microsoft(Box<SqlServer>),
 }
 
 impl Server {
@@ -49,7 +49,7 @@ impl Server {
         Ok(match product {
             Product::Postgres => Self::Postgres(lab.another_database()?.into()),
             Product::Mysql => Self::MySql(MySql::create()?.into()),
-            Product::Sqlserver => Self::SqlServer(SqlServer::create()?.into()),
+            Product::Sqlserver => Self::Microsoft(SqlServer::create()?.into()),
         })
     }
 
@@ -57,7 +57,7 @@ impl Server {
         match self {
             Self::Postgres(database) => &database.url,
             Self::MySql(database) => &database.url,
-            Self::SqlServer(database) => &database.url,
+            Self::Microsoft(database) => &database.url,
         }
     }
 
@@ -66,7 +66,7 @@ impl Server {
         match self {
             Self::Postgres(_) => "public",
             Self::MySql(database) => &database.name,
-            Self::SqlServer(_) => "dbo",
+            Self::Microsoft(_) => "dbo",
         }
     }
 
@@ -74,7 +74,7 @@ impl Server {
         match self {
             Self::Postgres(database) => database.execute(sql),
             Self::MySql(database) => database.write(sql).map(drop),
-            Self::SqlServer(database) => database.stream(sql).map(drop),
+            Self::Microsoft(database) => database.stream(sql).map(drop),
         }
     }
 
@@ -83,7 +83,7 @@ impl Server {
         match self {
             Self::Postgres(database) => database.copy(&format!("({query})"), |_| Ok(())),
             Self::MySql(database) => database.stream(query),
-            Self::SqlServer(database) => database.stream(query),
+            Self::Microsoft(database) => database.stream(query),
         }
     }
 
@@ -92,7 +92,7 @@ impl Server {
         match self {
             Self::Postgres(_) => self.execute(&format!("VACUUM ANALYZE {table}")),
             Self::MySql(_) => self.execute(&format!("ANALYZE TABLE {table}")),
-            Self::SqlServer(_) => Ok(()),
+            Self::Microsoft(_) => Ok(()),
         }
     }
 }

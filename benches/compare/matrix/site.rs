@@ -83,7 +83,7 @@ impl<'a> Origin<'a> {
                 "LOAD DATA",
                 time(&|table| it.load_data(table, &self.dump(table, "text")))?,
             ),
-            Server::SqlServer(_) => ("INSERT SELECT", self.fill_by_apply(lab, &server)?),
+            Server::Microsoft(_) => ("INSERT SELECT", self.fill_by_apply(lab, &server)?),
         };
         NAMES
             .into_iter()
