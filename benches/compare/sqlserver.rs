@@ -23,7 +23,7 @@ pub struct SqlServer {
 }
 
 impl SqlServer {
-    /// The connection is encrypted, as the connector's is.
+    /// The connection is encrypted if the connector's is.
     pub fn create() -> Result<Self> {
         let mut url = Url::parse(&variable("STRANDLINE_TEST_SQLSERVER")?)?;
         let source = format!(
@@ -36,7 +36,13 @@ impl SqlServer {
         context.password = percent_decode_str(url.password().unwrap_or_default())
             .decode_utf8()?
             .into();
-        context.encryption_options.mode = EncryptionSetting::Required;
+        let is_plain = url
+            .query_pairs()
+            .any(|(name, value)| name == "encrypt" && value == "false");
+        context.encryption_options.mode = match is_plain {
+            true => EncryptionSetting::PreferOff,
+            false => EncryptionSetting::Required,
+        };
         context.encryption_options.trust_server_certificate = true;
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
