@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 
-const MAX_IN_MEMORY: usize = 400_000;
+/// The most that a map of 6.5 MB holds. Ordering a cycle takes several.
+const MAX_IN_MEMORY: usize = 229_376;
 const SLOT_BYTES: u64 = 24;
 
 pub(crate) struct HashIndex {
@@ -26,13 +27,9 @@ impl HashIndex {
     pub(crate) fn new(spill: &Path, capacity: u64) -> Self {
         Self {
             memory: HashMap::new(),
-            most_in_memory: if capacity > MAX_IN_MEMORY as u64 {
-                MAX_IN_MEMORY
-            } else {
-                usize::MAX
-            },
+            most_in_memory: MAX_IN_MEMORY,
             file: None,
-            slots: 2 * capacity,
+            slots: 2 * capacity.max(MAX_IN_MEMORY as u64),
             spill: spill.to_owned(),
         }
     }
@@ -97,7 +94,7 @@ mod tests {
 
     #[test]
     fn in_memory_and_on_disk_it_behaves_as_a_map_even_when_hashes_share_a_slot() {
-        let capacity = 1000;
+        let capacity = MAX_IN_MEMORY as u64;
         let mut index = HashIndex {
             most_in_memory: 30,
             ..HashIndex::new(&std::env::temp_dir(), capacity)
