@@ -8,7 +8,7 @@ use super::server::{Product, Server};
 use super::site::{Site, TABLES};
 use crate::lab::unique_name;
 use crate::receiver::{CONCURRENCY, Receiver, SECRET};
-use crate::scenarios::changes_in;
+use crate::scenarios::to_files;
 use crate::usage::Usage;
 use crate::{Result, expect};
 
@@ -66,17 +66,7 @@ pub fn files_and_http(site: &mut Site) -> Result {
     let connector = site.loaded(&format!("{SECRET}\n{TABLES}"))?;
     let consume = site.consume(&connector, rows)?;
     for format in ["avro", "jsonl"] {
-        let directory = site.lab.directory()?;
-        let target = format!("file://{}", directory.path().display());
-        let usage = connector.run(&[
-            "apply",
-            "--once",
-            "--target",
-            &target,
-            "--file-format",
-            format,
-        ])?;
-        expect("changes in files", changes_in(directory.path())?, rows)?;
+        let usage = to_files(site.lab, &connector, format, rows)?;
         site.note_on("files".into(), &format!("apply, {format}"), usage, consume);
     }
     let receiver = Receiver::of_webhooks()?;

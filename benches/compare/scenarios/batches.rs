@@ -9,7 +9,7 @@ use crate::connector::Connector;
 use crate::lab::Lab;
 use crate::report::Target::AtMost;
 use crate::report::Work;
-use crate::usage::median_of_three;
+use crate::usage::{Usage, median_of_three};
 use crate::{Result, expect, workload};
 
 const WORKLOAD: &str = "orders, 20% updated";
@@ -32,21 +32,7 @@ pub fn files(lab: &mut Lab) -> Result {
     lab.report
         .run(WORKLOAD, Work::Backlog, "a bare consumer", events, bare);
     for format in ["avro", "jsonl"] {
-        let usage = median_of_three(|| {
-            let directory = lab.directory()?;
-            let target = format!("file://{}", directory.path().display());
-            let apply = [
-                "apply",
-                "--once",
-                "--target",
-                &target,
-                "--file-format",
-                format,
-            ];
-            let usage = connector.run(&apply)?;
-            expect("changes in files", changes_in(directory.path())?, events)?;
-            Ok(usage)
-        })?;
+        let usage = median_of_three(|| to_files(lab, &connector, format, events))?;
         let name = format!("{format} files");
         let by = format!("Strandline, {name}");
         lab.report.run(WORKLOAD, Work::Backlog, &by, events, usage);
@@ -57,7 +43,23 @@ pub fn files(lab: &mut Lab) -> Result {
     Ok(())
 }
 
-pub fn changes_in(directory: &Path) -> Result<u64> {
+/// One batch, which must have so many events.
+pub fn to_files(lab: &Lab, connector: &Connector, format: &str, events: u64) -> Result<Usage> {
+    let directory = lab.directory()?;
+    let target = format!("file://{}", directory.path().display());
+    let usage = connector.run(&[
+        "apply",
+        "--once",
+        "--target",
+        &target,
+        "--file-format",
+        format,
+    ])?;
+    expect("changes in files", changes_in(directory.path())?, events)?;
+    Ok(usage)
+}
+
+fn changes_in(directory: &Path) -> Result<u64> {
     let manifest = fs::read(directory.join("000000000001/manifest.json"))?;
     let manifest: Value = serde_json::from_slice(&manifest)?;
     let tables = manifest["tables"].as_array().into_iter().flatten();

@@ -23,7 +23,7 @@ use clap::ValueEnum;
 
 use crate::lab::Lab;
 use crate::{Result, matrix};
-pub use batches::changes_in;
+pub use batches::to_files;
 pub use log::LogOptions;
 
 /// In running order: those that leave the orders table as it is come first.
