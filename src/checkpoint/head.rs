@@ -1,7 +1,7 @@
 //! The checkpoint's first record, which every transaction writes: the connector's counters, and its
 //! server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,9 @@ pub(crate) struct Head {
     /// The server as a cycle saw it that has published only some of its events.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) interrupted_on: Option<ServerState>,
+    /// The tables that lagged after the last whole cycle, and that the interrupted one has read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) rejoined: BTreeSet<String>,
     /// Counts the cycles that have fulfilled a resync. A mirror from before the last may hold
     /// replaced values.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -278,6 +278,8 @@ fn cycle(world: &Shared, connector: &mut Connector, may_be_fenced: bool) -> Resu
     connector.cycle().inspect_err(|error| {
         let has_cause = match error.kind {
             Kind::Fenced => may_be_fenced,
+            // A table's fault is put down to a change of the catalog, if there has been one.
+            Kind::Conflict if error.message.contains("simulated fault of a table") => true,
             _ => world.borrow().failures > failures && error.message.contains("simulated"),
         };
         assert!(has_cause, "{error}");

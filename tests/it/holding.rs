@@ -171,6 +171,28 @@ fn a_pause_keeps_a_backfill_out_until_resume(method: Method) {
 }
 
 #[test]
+fn a_second_pause_waits_for_the_cycle_that_a_crash_left_inside_a_ring() {
+    let rig = Rig::new(
+        "CREATE TABLE depot (id int PRIMARY KEY, boss int);
+         CREATE TABLE clerk (id int PRIMARY KEY, depot int REFERENCES depot);
+         ALTER TABLE depot ADD FOREIGN KEY (boss) REFERENCES clerk DEFERRABLE INITIALLY DEFERRED",
+    );
+    let rig = rig.with("kafka.max_transaction_events = 1").loaded();
+    rig.command(&["pause", "clerk"]).succeeds();
+    rig.execute("INSERT INTO depot VALUES (1, 1); INSERT INTO clerk VALUES (1, 1)");
+    rig.publishes(&[]);
+    rig.command(&["resume", "clerk"]).succeeds();
+    rig.crash_at("after-commit");
+    assert_eq!(rig.events().len(), 1, "half of the ring is published");
+
+    rig.command(&["pause", "clerk"]).succeeds();
+    rig.run_once();
+    assert_eq!(rig.events().len(), 2);
+    rig.execute("INSERT INTO clerk VALUES (2, 1)");
+    rig.publishes(&[]);
+}
+
+#[test]
 fn no_reference_dangles_while_each_table_of_a_busy_shop_is_paused_in_turn() {
     let rig = Rig::mixed_shop("1s").loaded();
     let (mut connector, writers) = (rig.start(), Writers::start(&rig, 2, shop::seed()));

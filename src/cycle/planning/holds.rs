@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::checkpoint::{Checkpoint, Request};
+use crate::checkpoint::{Checkpoint, Head, Request};
 use crate::config::{Config, OnTableError};
 use crate::error::{Error, Kind, Result};
 use crate::observe::lag::{LagReason, Lags};
@@ -55,7 +55,9 @@ pub(crate) fn is_holdable(config: &Config, error: &Error) -> bool {
 pub(crate) fn paused(checkpoint: &Checkpoint, config: &Config) -> Lags {
     let mut lags = Lags::new();
     for name in checkpoint.paused() {
-        if checkpoint.head.open.is_none() || checkpoint.keeps_back(&name.to_string()) {
+        let Head { open, rejoined, .. } = &checkpoint.head;
+        let label = name.to_string();
+        if open.is_none() || (checkpoint.keeps_back(&label) && !rejoined.contains(&label)) {
             let label = config.own_name(name).to_string();
             lags.extend([LagReason::Paused.for_table(&label, "`strandline resume` lets it go on")]);
         }

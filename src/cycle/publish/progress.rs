@@ -23,6 +23,9 @@ pub(super) fn allow_for_interruption(checkpoint: &mut Checkpoint, plan: &Plan, c
         checkpoint.head.interrupted_on = Some(cycle.server.clone());
     }
     for (index, table) in plan.tables.iter().enumerate() {
+        if checkpoint.keeps_back(&table.label) {
+            checkpoint.head.rejoined.insert(table.label.clone());
+        }
         let load = cycle.loads.get(&index).map(|step| step.during.clone());
         if checkpoint.table(table).is_none() && load.as_ref().is_none_or(Option::is_none) {
             continue;
@@ -59,6 +62,7 @@ pub(super) fn advance(checkpoint: &mut TrackedCheckpoint, plan: &Plan, cycle: &C
         checkpoint.head.marks_saved_at = now;
     }
     checkpoint.head.interrupted_on = None;
+    checkpoint.head.rejoined.clear();
     checkpoint.edit_without_saving(|Checkpoint { head, .. }| match side {
         Side::Source => head.server = cycle.server.clone(),
         Side::Peer => head.sync.get_or_insert_default().peer_server = cycle.server.clone(),
