@@ -276,6 +276,25 @@ mod tests {
     }
 
     #[test]
+    fn format_1_keeps_the_rejoined_tables_and_the_read_after_a_change() {
+        let server =
+            r#"{"cluster":"1","incarnation":"2","xmax":9,"log_position":3,"clock":4,"open":{}}"#;
+        let head = format!(
+            r#"{{"sequence":1,"written_at":2,"marks_saved_at":2,"lsn":3,"cycle":4,"open":null,"watch":{server},"rejoined":["public.a"]}}"#
+        );
+        let read: Head = serde_json::from_str(&head).unwrap();
+        assert_eq!(serde_json::to_string(&read).unwrap(), head);
+
+        let snapshot = r#"{"xmin":7,"xmax":9,"running":1}"#;
+        let timing = r#"{"at":1,"micros":2}"#;
+        let marks = format!(
+            r#"{{"fingerprint":5,"read_at":6,"seen":{snapshot},"high_water":null,"swept":{snapshot},"sweep":{timing},"full_read":{timing},"after_change":{snapshot}}}"#
+        );
+        let read: Marks = serde_json::from_str(&marks).unwrap();
+        assert_eq!(serde_json::to_string(&read).unwrap(), marks);
+    }
+
+    #[test]
     fn two_schemas_never_share_an_id() {
         let mut checkpoint = Checkpoint::default();
         let id = checkpoint.schema_id("one");

@@ -175,7 +175,8 @@ fn a_second_pause_waits_for_the_cycle_that_a_crash_left_inside_a_ring() {
     let rig = Rig::new(
         "CREATE TABLE depot (id int PRIMARY KEY, boss int);
          CREATE TABLE clerk (id int PRIMARY KEY, depot int REFERENCES depot);
-         ALTER TABLE depot ADD FOREIGN KEY (boss) REFERENCES clerk DEFERRABLE INITIALLY DEFERRED",
+         ALTER TABLE depot ADD FOREIGN KEY (boss) REFERENCES clerk DEFERRABLE INITIALLY DEFERRED;
+         INSERT INTO depot VALUES (0, NULL)",
     );
     let rig = rig.with("kafka.max_transaction_events = 1").loaded();
     rig.command(&["pause", "clerk"]).succeeds();
@@ -183,11 +184,11 @@ fn a_second_pause_waits_for_the_cycle_that_a_crash_left_inside_a_ring() {
     rig.publishes(&[]);
     rig.command(&["resume", "clerk"]).succeeds();
     rig.crash_at("after-commit");
-    assert_eq!(rig.events().len(), 1, "half of the ring is published");
+    assert_eq!(rig.events().len(), 2, "half of the ring is published");
 
     rig.command(&["pause", "clerk"]).succeeds();
     rig.run_once();
-    assert_eq!(rig.events().len(), 2);
+    assert_eq!(rig.events().len(), 3);
     rig.execute("INSERT INTO clerk VALUES (2, 1)");
     rig.publishes(&[]);
 }
