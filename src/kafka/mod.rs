@@ -8,6 +8,7 @@ pub(crate) mod client;
 pub(crate) mod cluster;
 mod describe;
 mod failure;
+mod fetched;
 pub(crate) mod group;
 pub(crate) mod log;
 mod metadata;

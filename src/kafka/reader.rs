@@ -7,14 +7,15 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::{BorrowedMessage, Headers};
-use rdkafka::{Message, Offset};
+use rdkafka::message::BorrowedMessage;
 
 use super::client::{KafkaConsumer, KafkaSettings, LOOK_UP, TICK};
 use super::describe::TopicOrGroup;
 use super::failure::{code_of, suggests_stale_metadata};
+use super::fetched::{Fetched, Message};
 use super::log::{OnRecord, Record, Span, TopicInfo, Topics};
 pub(crate) use super::metadata::End;
 use super::metadata::{MetadataClient, TopicPartition, offset_list, open_transaction};
@@ -84,7 +85,7 @@ impl TopicReader {
     /// Visits the next record of what is being followed, if one comes soon.
     pub(crate) fn visit_next(&self, visit: OnRecord) -> Result<()> {
         match self.poll(TICK)? {
-            Polled::Record(message) => show(&message, visit),
+            Polled::Record(message) => self.show([Message::of(&message)], visit).map(drop),
             Polled::PartitionEnd | Polled::Nothing => Ok(()),
         }
     }
@@ -93,13 +94,35 @@ impl TopicReader {
         match self.consumer.poll(wait) {
             Some(Ok(message)) => Ok(Polled::Record(message)),
             Some(Err(KafkaError::PartitionEOF(_))) => Ok(Polled::PartitionEnd),
+            Some(Err(error)) => self.unless_transient(&error).map(|()| Polled::Nothing),
             None => Ok(Polled::Nothing),
-            // The client reconnects by itself, and our callers have deadlines.
-            Some(Err(error)) => match self.failure(&error) {
-                failure if failure.kind.is_transient() => Ok(Polled::Nothing),
-                failure => Err(failure),
-            },
         }
+    }
+
+    /// The client reconnects by itself, and our callers have deadlines.
+    fn unless_transient(&self, error: &KafkaError) -> Result<()> {
+        match self.failure(error) {
+            failure if failure.kind.is_transient() => Ok(()),
+            failure => Err(failure),
+        }
+    }
+
+    /// Visits the records among the messages. Returns whether a partition's end was among them too.
+    fn show<'m>(
+        &self,
+        messages: impl IntoIterator<Item = Message<'m>>,
+        mut visit: impl FnMut(Record, i64) -> Result<()>,
+    ) -> Result<bool> {
+        let mut headers = Vec::new();
+        let mut has_met_an_end = false;
+        for message in messages {
+            match message.record(&mut headers) {
+                Ok(record) => visit(record, message.offset())?,
+                Err(Code::PartitionEOF) => has_met_an_end = true,
+                Err(code) => self.unless_transient(&KafkaError::MessageConsumption(code))?,
+            }
+        }
+        Ok(has_met_an_end)
     }
 
     fn read_followed(&self, mut unread: Unread, visit: OnRecord) -> Result<()> {
@@ -110,17 +133,24 @@ impl TopicReader {
             stop::check()?;
             let wait = cued_at.map_or(TICK, |_| Duration::ZERO);
             let polled = self.poll(wait)?;
-            match &polled {
-                Polled::Record(message) => {
-                    let offset = message.offset();
-                    let end = unread.reach((message.topic(), message.partition()), offset + 1);
-                    if end.is_some_and(|end| offset < end) {
-                        show(message, visit)?;
+            let has_met_an_end = match &polled {
+                Polled::Record(first) => {
+                    let more = Fetched::take(self.consumer.client());
+                    let messages = std::iter::once(Message::of(first)).chain(more.messages());
+                    self.show(messages, |record, offset| {
+                        let end = unread.reach((record.topic, record.partition), offset + 1);
+                        if end.is_none_or(|end| offset >= end) {
+                            return Ok(());
+                        }
                         idle_since = None;
-                    }
+                        visit(record, offset)
+                    })?
                 }
-                Polled::PartitionEnd => _ = cued_at.get_or_insert_with(Instant::now),
-                Polled::Nothing => {}
+                Polled::PartitionEnd => true,
+                Polled::Nothing => false,
+            };
+            if has_met_an_end {
+                cued_at.get_or_insert_with(Instant::now);
             }
             if !matches!(polled, Polled::Nothing) && cued_at.is_none_or(|at| at.elapsed() < TICK) {
                 continue;
@@ -177,18 +207,6 @@ impl TopicReader {
     fn failure(&self, error: &KafkaError) -> Error {
         self.consumer.failure("read topics", error)
     }
-}
-
-#[inline]
-fn show(message: &BorrowedMessage, visit: OnRecord) -> Result<()> {
-    let mut headers = Vec::new();
-    for header in message.headers().into_iter().flat_map(Headers::iter) {
-        headers.push((header.key, header.value.unwrap_or_default()));
-    }
-    let mut record = Record::new(message.topic(), message.key(), message.payload());
-    record.partition = message.partition();
-    record.headers = &headers;
-    visit(record, message.offset())
 }
 
 enum Polled<'a> {

@@ -45,6 +45,12 @@ fn tail_prints_records_as_readable_json() {
             json!([record.topic, 0, record.offset, "public.parcel", { "id": 1 }])
         );
     }
+
+    let topic = rig.topic("public.parcel");
+    rig.kafka
+        .produce_with_header(&topic, b"x", b"no text: \xff");
+    let lines = rig.command(&["tail", "--once"]).succeeds().json_lines();
+    assert_eq!(lines[3]["value"], json!({"undecodable": "78"}));
 }
 
 #[test]

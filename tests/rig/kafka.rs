@@ -9,9 +9,11 @@ use rdkafka::admin::{
     AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
     TopicReplication,
 };
+use rdkafka::bindings::rd_kafka_header_add;
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
+use rdkafka::message::OwnedHeaders;
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
@@ -127,6 +129,19 @@ impl Kafka {
         let mut record = BaseRecord::to(topic).partition(0).key(key);
         record.payload = value;
         producer.send(record).unwrap();
+        producer.flush(PATIENCE).unwrap();
+    }
+
+    /// The same with a header, whose name may be any bytes.
+    pub fn produce_with_header(&self, topic: &str, key: &[u8], name: &[u8]) {
+        let headers = OwnedHeaders::new();
+        let list = std::ptr::from_ref(headers.as_borrowed()).cast_mut().cast();
+        let (start, length) = (name.as_ptr(), name.len() as isize);
+        // SAFETY: the list is alive, and librdkafka copies the name.
+        unsafe { rd_kafka_header_add(list, start.cast(), length, std::ptr::null(), 0) };
+        let producer: BaseProducer = self.config().create().unwrap();
+        let record = BaseRecord::to(topic).partition(0).key(key).payload(key);
+        producer.send(record.headers(headers)).unwrap();
         producer.flush(PATIENCE).unwrap();
     }
 

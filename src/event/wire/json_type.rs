@@ -61,7 +61,7 @@ impl JsonMember {
 
     /// Where `null` is a value, SQL's NULL is told by leaving the member out.
     pub(super) fn is_absent_if_null(&self) -> bool {
-        matches!(&self.value, JsonType::Optional(inner) if **inner == JsonType::Nested)
+        matches!(&self.value, JsonType::Optional(inner) if matches!(**inner, JsonType::Nested))
     }
 }
 

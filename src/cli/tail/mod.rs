@@ -1,11 +1,10 @@
 //! `strandline tail`: events as JSON lines. The checkpoint names the topics, not the database.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+mod decoders;
+
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::key_filter::KeyFilter;
@@ -13,26 +12,22 @@ use super::{Common, output};
 use crate::config::{Config, Format, Shape, TableName, TablePattern};
 use crate::error::{Kind, Result};
 use crate::event::avro::{self, SchemaId};
-use crate::event::json::Decoder;
-use crate::event::schema::record_name;
 use crate::event::wire::TABLE_FIELD;
 use crate::event::wire::header::Header;
 use crate::kafka::client::KafkaSettings;
-use crate::kafka::log::{Record, Registry, Span, Topics};
+use crate::kafka::log::{Record, Span, Topics};
 use crate::kafka::reader::{End, TopicReader};
 use crate::kafka::registry::SchemaRegistry;
 use crate::kafka::topics::Names;
 use crate::replay::latest_checkpoint;
 use crate::stop;
+use decoders::Decoders;
 
 /// How often to look for tables that have been added.
 const LOOK_FOR_TABLES: Duration = Duration::from_secs(2);
 
 /// With `--once`, lines are printed in pieces of this size. Else each is printed as it comes.
 const PIECE_BYTES: usize = 64 << 10;
-
-/// Of an event, from Avro to JSON.
-const USUAL_GROWTH: usize = 6;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -64,12 +59,14 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
     let kafka = KafkaSettings::new(&config, common.timeout);
     let mut survey = TopicReader::new(&kafka, End::Stable)?;
     let mut printer = Printer {
-        registry: SchemaRegistry::of(&config, common.timeout)?,
         config: &config,
         options,
-        decoders: HashMap::new(),
-        record_names: HashMap::new(),
+        decoders: Decoders::new(
+            config.form.format,
+            SchemaRegistry::of(&config, common.timeout)?,
+        ),
         tables: BTreeMap::new(),
+        key: Vec::new(),
         unprinted: Vec::new(),
     };
     let mut spans = printer.find_tables(&mut survey)?;
@@ -101,15 +98,21 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
 }
 
 struct Printer<'a> {
-    registry: Option<SchemaRegistry>,
     config: &'a Config,
     options: &'a Options,
-    decoders: HashMap<SchemaId, Option<Decoder>>,
-    record_names: HashMap<SchemaId, Option<String>>,
+    decoders: Decoders,
     /// The wanted tables by topic and key schema, which also tells whose a tombstone is.
-    tables: BTreeMap<String, BTreeMap<SchemaId, TableName>>,
+    tables: BTreeMap<String, BTreeMap<SchemaId, WantedTable>>,
+    /// The last record's key, in JSON.
+    key: Vec<u8>,
     /// Whole lines.
     unprinted: Vec<u8>,
+}
+
+struct WantedTable {
+    name: TableName,
+    /// The name, as a line has it.
+    json: String,
 }
 
 impl Printer<'_> {
@@ -121,7 +124,7 @@ impl Printer<'_> {
                 || self.config.documents.iter().any(|it| it.name == *name)
         };
         let may_come = !self.config.has_source || pattern.exact().is_none_or(is_configured);
-        published.any(|name| pattern.matches(name)) || (may_come && !self.options.once)
+        published.any(|it| pattern.matches(&it.name)) || (may_come && !self.options.once)
     }
 
     /// Returns the spans of the topics that were not known before.
@@ -129,19 +132,20 @@ impl Printer<'_> {
         let checkpoint = latest_checkpoint(reader, &Names::of(&self.config.name).state)?;
         checkpoint.check_form(self.config)?;
         for (id, text) in &checkpoint.schemas {
-            self.record_names
-                .entry(*id)
-                .or_insert_with(|| record_name(text));
+            self.decoders.note_name(*id, text);
         }
         let patterns = &self.options.table;
         let mut new_topics = Vec::new();
         for (topic, state) in checkpoint.topics.iter().filter(|(_, it)| it.is_public()) {
             let mut wanted = BTreeMap::new();
             for (label, table) in &state.tables {
-                let Ok(name) = label.parse() else { continue };
+                let Ok(name) = label.parse::<TableName>() else {
+                    continue;
+                };
                 if patterns.is_empty() || patterns.iter().any(|it| it.matches(&name)) {
-                    self.decoder(table.key.id)?;
-                    wanted.insert(table.key.id, name);
+                    self.decoders.get(table.key.id)?;
+                    let json = Value::from(name.to_string()).to_string();
+                    wanted.insert(table.key.id, WantedTable { name, json });
                 }
             }
             if !wanted.is_empty() && self.tables.insert(topic.clone(), wanted).is_none() {
@@ -155,9 +159,10 @@ impl Printer<'_> {
 
     fn print(&mut self, record: Record, offset: i64) -> Result<()> {
         let form = self.config.form;
-        let key = self.decode(record.key)?;
+        self.key.clear();
+        self.decoders.put(&mut self.key, record.key)?;
         if let Some(wanted) = &self.options.key
-            && !wanted.matches(&columns_of(&key))
+            && !wanted.matches(&columns_of(&self.key))
         {
             return Ok(());
         }
@@ -165,23 +170,37 @@ impl Printer<'_> {
             Format::Avro => record.key.and_then(avro::unframe).map(|(id, _)| id),
             Format::Json => record.received().schemas(form).map(|(key, _)| key),
         };
-        let table = schema.and_then(|schema| self.table_of(record.topic, schema));
+        let tables = self.tables.get(record.topic);
+        let table = tables
+            .zip(schema)
+            .and_then(|(all, id)| self.decoders.table_of(all, id));
         if table.is_none() && !self.options.table.is_empty() {
             return Ok(());
         }
-        let value = self.decode(record.value)?;
+        let [mut partition, mut place] = [itoa::Buffer::new(); 2];
+        // Kafka allows no letter in a topic's name that JSON would escape.
+        let members = [
+            (r#"{"topic":""#, record.topic.as_bytes()),
+            (
+                r#"","partition":"#,
+                partition.format(record.partition).as_bytes(),
+            ),
+            (r#","offset":"#, place.format(offset).as_bytes()),
+            (
+                r#","table":"#,
+                table.map_or("null", |it| &it.json).as_bytes(),
+            ),
+            (r#","key":"#, &self.key),
+            (r#","value":"#, &[]),
+        ];
         let out = &mut self.unprinted;
-        let place = Place {
-            topic: record.topic,
-            partition: record.partition,
-            offset,
-            table,
-        };
-        serde_json::to_writer(&mut *out, &place).map_err(|cause| Kind::Fatal.error(cause))?;
-        out.pop();
-        for part in [&br#","key":"#[..], &key, br#","value":"#, &value] {
-            out.extend_from_slice(part);
+        let line_start = out.len();
+        for (label, value) in members {
+            out.extend_from_slice(label.as_bytes());
+            out.extend_from_slice(value);
         }
+        let decoded = self.decoders.put(out, record.value);
+        decoded.inspect_err(|_| out.truncate(line_start))?;
         // A flat record's value does not say what happened.
         if form.shape == Shape::Flat {
             out.extend(format!(r#","headers":{}"#, public_headers(record.headers)).bytes());
@@ -198,62 +217,6 @@ impl Printer<'_> {
         self.unprinted.clear();
         printed
     }
-
-    /// A key's schema names its table. Earlier keys of a table had other ids, and the same name.
-    fn table_of(&self, topic: &str, schema: SchemaId) -> Option<TableName> {
-        let tables = self.tables.get(topic)?;
-        if let Some(table) = tables.get(&schema) {
-            return Some(table.clone());
-        }
-        let name_of = |id: &SchemaId| self.record_names.get(id)?.as_ref();
-        let name = name_of(&schema)?;
-        let (_, table) = tables.iter().find(|(id, _)| name_of(id) == Some(name))?;
-        Some(table.clone())
-    }
-
-    fn decoder(&mut self, id: SchemaId) -> Result<Option<&Decoder>> {
-        if let Entry::Vacant(unknown) = self.decoders.entry(id) {
-            let text = self.registry.fetch(id)?;
-            if let Some(text) = &text {
-                self.record_names.insert(id, record_name(text));
-            }
-            unknown.insert(text.and_then(|text| Decoder::new(&text)));
-        }
-        Ok(self.decoders[&id].as_ref())
-    }
-
-    /// What is not of the connector's format is shown as it is, in hex.
-    fn decode(&mut self, bytes: Option<&[u8]>) -> Result<Vec<u8>> {
-        let Some(bytes) = bytes else {
-            return Ok(b"null".into());
-        };
-        let decoded = match (self.config.form.format, avro::unframe(bytes)) {
-            (Format::Avro, Some((id, datum))) => self.decoder(id)?.and_then(|decoder| {
-                let mut json = Vec::with_capacity(USUAL_GROWTH * datum.len());
-                decoder.put(&mut json, datum).map(|()| json)
-            }),
-            (Format::Avro, None) => None,
-            (Format::Json, _) => on_one_line(bytes),
-        };
-        let in_hex = || format!(r#"{{"undecodable":"{}"}}"#, hex::encode(bytes)).into();
-        Ok(decoded.unwrap_or_else(in_hex))
-    }
-}
-
-/// The first members of a line.
-#[derive(Serialize)]
-struct Place<'a> {
-    topic: &'a str,
-    partition: i32,
-    offset: i64,
-    table: Option<TableName>,
-}
-
-/// Unparsed, so that no digit is lost. In valid JSON a line break is white space.
-fn on_one_line(json: &[u8]) -> Option<Vec<u8>> {
-    serde_json::from_str::<IgnoredAny>(str::from_utf8(json).ok()?).ok()?;
-    let unbroken = |byte: &u8| if b"\r\n".contains(byte) { b' ' } else { *byte };
-    Some(json.trim_ascii().iter().map(unbroken).collect())
 }
 
 fn public_headers(headers: &[Header]) -> Value {
