@@ -83,6 +83,12 @@ impl Log for Cluster {
         self.publisher.insert(unused).fence()
     }
 
+    fn announce(&mut self, topics: &[&str]) {
+        if let Some(publisher) = &mut self.publisher {
+            publisher.announce(topics);
+        }
+    }
+
     fn send(&mut self, record: Record) -> Result<()> {
         owned(&mut self.publisher)?.send(record, self.smallest_limit)
     }

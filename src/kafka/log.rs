@@ -108,6 +108,8 @@ pub(crate) trait Log: Topics {
     }
     /// Takes the transactional id. That ends the last leader's transaction, and bars any other.
     fn fence(&mut self) -> Result<()>;
+    /// Says which topics, all different, are about to be written. It only saves time.
+    fn announce(&mut self, _topics: &[&str]) {}
     /// Adds a record to the open transaction, beginning one if need be.
     fn send(&mut self, record: Record) -> Result<()>;
     /// For a streamed load: looks the topics up now, so that no `send` waits for that.

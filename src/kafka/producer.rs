@@ -16,6 +16,7 @@ use rdkafka::{ClientContext, Message};
 
 use super::batch::RecordBatch;
 use super::client::{KafkaClient, KafkaSettings, LOOK_UP};
+use super::describe::{DescribeRequest, Inquiry, TopicOrGroup};
 use super::failure::ClientErrors;
 use super::log::Record;
 use super::topics;
@@ -127,6 +128,15 @@ impl TransactionalProducer {
     /// The topic's number of partitions, or 0 if no broker says.
     pub(super) fn look_up(&self, topic: &str) -> usize {
         self.client.look_up(topic).unwrap_or(0)
+    }
+
+    /// The same for many topics in one request. Those of which no broker says are left out.
+    pub(super) fn look_up_many(&self, topics: &[&str]) -> Vec<(String, usize)> {
+        let request = DescribeRequest::send(self.client.client(), Inquiry::Topics, topics, LOOK_UP);
+        let answers = request.poll(LOOK_UP).and_then(Result::ok);
+        let counted =
+            |(topic, answer): (_, Result<TopicOrGroup, _>)| Some((topic, answer.ok()?.size));
+        answers.into_iter().flatten().filter_map(counted).collect()
     }
 
     pub(super) fn begin(&mut self) -> Result<()> {

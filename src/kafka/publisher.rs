@@ -24,6 +24,7 @@ const STEP_BYTES: usize = 64 << 10;
 /// A wait for room hurries after this long without a delivery. Until then, full batches are
 /// probably on their way.
 const HURRY_AFTER: Duration = Duration::from_millis(20);
+const FEW_TOPICS: usize = 10;
 /// librdkafka's `transaction.timeout.ms`.
 const DEFAULT_TIMEOUT_MS: u64 = 60_000;
 
@@ -143,6 +144,16 @@ impl Publisher {
     pub(super) fn look_up(&mut self, topic: &str) {
         let count = self.producer.look_up(topic);
         self.partition_counts.insert(topic.to_owned(), count);
+    }
+
+    /// Spares each of these topics its own look-up, unless they are few.
+    pub(super) fn announce(&mut self, topics: &[&str]) {
+        let mut unknown = topics.to_vec();
+        unknown.retain(|topic| !self.partition_counts.contains_key(*topic));
+        if unknown.len() > FEW_TOPICS {
+            let counts = self.producer.look_up_many(&unknown);
+            self.partition_counts.extend(counts);
+        }
     }
 
     /// The bytes that [`Self::send`] takes without waiting. 0 where small batches or a short queue

@@ -60,11 +60,12 @@ pub(super) fn prepare(transaction: &mut Transaction, plan: &Plan, read: &CycleRe
             bound.insert(index);
         }
     }
-    for index in bound {
-        leader
-            .binder(transaction.context)
-            .bind(&plan.tables[index])?;
+    let mut topics = BTreeSet::new();
+    for table in bound.into_iter().map(|index| &plan.tables[index]) {
+        leader.binder(transaction.context).bind(table)?;
+        topics.insert(table.output.topic.as_str());
     }
+    transaction.context.log.announce(&Vec::from_iter(topics));
     progress::allow_for_interruption(&mut leader.checkpoint, plan, read);
     // The first transaction's events take the evidence for these out of the mirror.
     for (table, read) in read.read_tables(plan) {

@@ -7,6 +7,7 @@
 mod compatibility;
 mod failure;
 mod http;
+mod new_subjects;
 
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ use crate::event::avro::SchemaId;
 use crate::retry::{Attempt, Backoff, retry};
 use failure::{NOT_HIDDEN_YET, RegistryFailure};
 use http::{CallResult, Http};
+use new_subjects::NewSubjects;
 
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -38,6 +40,7 @@ const OVERLAP_BACKOFF: Backoff = Backoff::Doubling {
 
 pub(crate) struct SchemaRegistry {
     http: Http,
+    new_subjects: NewSubjects,
 }
 
 impl SchemaRegistry {
@@ -48,7 +51,10 @@ impl SchemaRegistry {
     }
 
     pub(crate) fn new(config: &RegistryConfig, timeout: Duration) -> Result<Self> {
-        Http::new(config, timeout).map(|http| Self { http })
+        Ok(Self {
+            http: Http::new(config, timeout)?,
+            new_subjects: NewSubjects::default(),
+        })
     }
 
     /// Fails unless the URL is the root of Confluent's API, and our credentials are accepted.
@@ -113,6 +119,20 @@ impl SchemaRegistry {
         })
     }
 
+    /// Registers a schema that a look-up has not found. After many such, it lists the subjects.
+    fn post_missing(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
+        let id = self.post(subject, text)?;
+        if let Some(prefix) = self.new_subjects.note_miss(subject) {
+            let root = &self.http.config.url;
+            let url = format!("{root}/subjects?subjectPrefix={}", escaped(prefix));
+            // The list only saves time, and not every role may have it.
+            let list = self.http.send(Method::GET, &url, None)?.unwrap_or_default();
+            let taken = serde_json::from_value(list).unwrap_or_default();
+            self.new_subjects.adopt(prefix, taken, subject);
+        }
+        Ok(id)
+    }
+
     fn subject_url(&self, collection: &str, subject: &str) -> String {
         format!("{}/{collection}/{}", self.http.config.url, escaped(subject))
     }
@@ -148,9 +168,15 @@ impl Registry for SchemaRegistry {
     /// Looks the schema up first, since a registry with data contracts can give a new id to a
     /// schema that it has.
     fn register(&mut self, subject: &str, text: &str) -> Result<Option<SchemaId>> {
+        if self.new_subjects.claim(subject) {
+            return self.post(subject, text);
+        }
         match self.look_up(subject, text)? {
-            Some(id) => Ok(Some(id)),
-            None if self.http.config.auto_register => self.post(subject, text),
+            Some(id) => {
+                self.new_subjects.note_hit();
+                Ok(Some(id))
+            }
+            None if self.http.config.auto_register => self.post_missing(subject, text),
             None => Err(Kind::Fatal.error(format!(
                 "the schema registry at {} does not have today's schema under {subject}, \
                  and auto_register is false; \

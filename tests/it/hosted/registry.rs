@@ -89,6 +89,40 @@ fn a_registry_that_gives_each_registration_a_new_id_is_asked_first() {
 }
 
 #[test]
+fn many_new_subjects_need_no_look_up_and_a_known_one_still_gets_it() {
+    static LOOK_UPS: AtomicUsize = AtomicUsize::new(0);
+    static SUBJECTS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    const NEW_TABLES: usize = 20;
+    let table = |name: &str| {
+        format!("CREATE TABLE {name} (id int PRIMARY KEY); INSERT INTO {name} VALUES (1);")
+    };
+    let rig = Rig::new(&table("zone")).loaded();
+    rig.execute(&String::from_iter(
+        (0..NEW_TABLES).map(|number| table(&format!("new{number}"))),
+    ));
+    rig.execute("INSERT INTO zone VALUES (2)");
+    *SUBJECTS.lock().unwrap() = ["key", "value"]
+        .map(|part| rig.topic(&format!("public.zone-{part}")))
+        .into();
+    let _gateway = Gateway::before(&rig, |request| {
+        let mut subjects = SUBJECTS.lock().unwrap();
+        match Vec::from_iter(request.uri().path().split('/'))[1..] {
+            // Apicurio lists only its first thousand, whatever the prefix.
+            ["subjects"] => return Some((StatusCode::OK, json!(*subjects).to_string())),
+            ["subjects", known, "versions"] if subjects.iter().any(|it| it == known) => {
+                return Some((StatusCode::CONFLICT, "{}".to_owned()));
+            }
+            ["subjects", new, "versions"] => subjects.push(new.to_owned()),
+            ["subjects", any] => _ = LOOK_UPS.fetch_add(any.contains(".new").into(), Relaxed),
+            _ => {}
+        }
+        None
+    });
+    assert_eq!(rig.run_once().events(), NEW_TABLES as i64 + 1);
+    assert_eq!(LOOK_UPS.load(Relaxed), NEW_TABLES, "half of the subjects");
+}
+
+#[test]
 fn a_gateways_not_found_is_an_outage_and_no_lost_schema() {
     let rig = Rig::parcels();
     rig.remove_state_dir();
