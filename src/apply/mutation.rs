@@ -1,8 +1,6 @@
 //! One event, or the two of a key change, on its way to the sink. Pure.
 
-use std::collections::HashSet;
 use std::fmt;
-use std::hash::{BuildHasherDefault, Hasher};
 use std::rc::Rc;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -13,6 +11,7 @@ use crate::error::{Error, Kind};
 use crate::event::envelope::Op;
 use crate::event::projection::Projection;
 use crate::source::Stamp;
+use crate::target::prehashed::PrehashedSet;
 use crate::target::queue::{Blockers, QueueItem};
 use crate::target::{EventRow, TableMapping};
 
@@ -282,25 +281,7 @@ impl fmt::Display for Mutation {
 }
 
 /// The keys that some mutations write. Mutations that share a key must keep their order.
-pub(super) type KeySet = HashSet<u64, BuildHasherDefault<Prehashed>>;
-
-/// A key is a hash already.
-#[derive(Default)]
-pub(crate) struct Prehashed(u64);
-
-impl Hasher for Prehashed {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = xxh3_64(bytes);
-    }
-
-    fn write_u64(&mut self, hash: u64) {
-        self.0 = hash;
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
+pub(super) type KeySet = PrehashedSet<u64>;
 
 impl Blockers<Mutation> for KeySet {
     #[inline]

@@ -16,10 +16,8 @@ use crate::plan::Table;
 use crate::plan::needs::{ColumnRole, MethodColumn, Needs};
 use crate::source::{Acknowledgement, Rows, SnapshotInfo};
 
-/// Bounds the checkpoint's record, which lists the ids.
-pub(crate) const MAX_ROWS: usize = 5000;
-/// The same bound in bytes, for long ids.
-pub(crate) const MAX_ID_BYTES: usize = 400_000;
+/// What one cycle takes. Its checkpoint lists them all in one record.
+pub(crate) const MAX_ROWS: usize = 10_000;
 
 pub(super) struct OutboxMethod<'a> {
     pub(super) order_by: &'a str,

@@ -18,6 +18,12 @@ pub(crate) struct Version {
     pub(crate) digest: u64,
 }
 
+/// The most that a row takes in the record, unless its id needs escapes.
+pub(crate) fn stored_bytes(id: &str) -> usize {
+    const VERSION_AND_PUNCTUATION: usize = 47;
+    id.len() + VERSION_AND_PUNCTUATION
+}
+
 /// By id. A record without `versions` gives `None`.
 pub(crate) type SentVersions = BTreeMap<String, Option<Version>>;
 

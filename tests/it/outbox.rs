@@ -284,7 +284,7 @@ fn hourly(rows: i32) -> Rig {
 
 #[test]
 fn every_waits_only_when_the_backlog_is_drained() {
-    let rig = hourly(5010);
+    let rig = hourly(10_010);
     // The first read after this finds nothing but rows that were published.
     rig.crash_at("before-acknowledge");
     rig.command(&["run", "--once"]).succeeds();
@@ -293,7 +293,7 @@ fn every_waits_only_when_the_backlog_is_drained() {
     rig.run_once();
     assert_eq!(
         (announced(&rig), waiting(&rig)),
-        ((1..=5010).collect(), "1".into())
+        ((1..=10_010).collect(), "1".into())
     );
 }
 
@@ -310,7 +310,7 @@ fn every_does_not_put_off_the_rest_of_an_interrupted_cycle() {
 
 #[test]
 fn a_backlog_that_cannot_be_deleted_does_not_keep_a_single_run_going() {
-    let rig = hourly(5010);
+    let rig = hourly(10_010);
     let application = rig.begin("SELECT FROM outbox FOR UPDATE");
     rig.command(&["run", "--once"]).succeeds();
     application.rollback();
@@ -318,5 +318,12 @@ fn a_backlog_that_cannot_be_deleted_does_not_keep_a_single_run_going() {
         rig.command(&["run", "--once"]).succeeds();
         waiting(&rig) == "0"
     });
-    assert_eq!(announced(&rig), (1..=5010).collect::<Vec<_>>());
+    assert_eq!(announced(&rig), (1..=10_010).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_cycle_takes_no_more_rows_than_its_checkpoint_has_room_for() {
+    let rig = hourly(1500).with("kafka.properties = { 'message.max.bytes' = 50000 }");
+    rig.command(&["run", "--once"]).succeeds();
+    assert_eq!(announced(&rig), Vec::from_iter(1..=1500));
 }

@@ -1,22 +1,24 @@
 //! Reads an outbox's oldest rows, and tells the new ones from those that were published.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::capture;
-use crate::capture::outbox::{MAX_ID_BYTES, MAX_ROWS, Message, OutboxHistory, ack_token};
-use crate::checkpoint::outbox::{OutboxState, SentVersions, Version};
+use crate::capture::outbox::{MAX_ROWS, Message, OutboxHistory, ack_token};
+use crate::checkpoint::outbox::{OutboxState, SentVersions, Version, stored_bytes};
 use crate::config::Config;
 use crate::cycle::diff::Baseline;
 use crate::cycle::diff::bad_rows::BadRows;
 use crate::delta::spool::Spool;
 use crate::error::{Error, Kind, Result};
+use crate::kafka::topics;
 use crate::observe::Phase;
 use crate::plan::Outbox;
 use crate::source::{Read, Rows, Snapshot, Stamp};
+use crate::target::prehashed::PrehashedSet;
 
 #[derive(Default)]
 pub(crate) struct OutboxRead {
@@ -88,8 +90,9 @@ pub(crate) fn read(
         })?;
     }
 
-    let mut id_bytes = read.lingering.keys().map(String::len).sum::<usize>();
-    let mut seen = HashSet::new();
+    let most_bytes = topics::max_bytes(baseline.config) / 8 * 7;
+    let mut bytes: usize = read.lingering.keys().map(|id| stored_bytes(id)).sum();
+    let mut seen = PrehashedSet::default();
     let mut is_full = false;
     let oldest = capture::nominate(table, None, info, None).rows;
     let oldest = oldest.unwrap_or(Rows::All);
@@ -105,9 +108,9 @@ pub(crate) fn read(
         if read.lingering.contains_key(id) || (is_full && !is_published) {
             return Ok(());
         }
-        id_bytes += id.len();
+        bytes += stored_bytes(id);
         read.ack_tokens.push(row.ack_token);
-        is_full = id_bytes >= MAX_ID_BYTES || read.ack_tokens.len() >= MAX_ROWS;
+        is_full = bytes >= most_bytes || read.ack_tokens.len() >= MAX_ROWS;
         if is_published {
             read.lingering.insert(id.to_owned(), Some(row.version));
             return Ok(());
