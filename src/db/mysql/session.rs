@@ -184,6 +184,18 @@ impl Session {
         Ok(visited.inspect_err(|_| self.is_busy.set(true))?)
     }
 
+    /// For a statement whose one parameter is too large to be parsed quickly as a literal.
+    pub(super) fn run_with(&self, sql: &str, parameter: &[u8]) -> Answered {
+        self.wait(async |connection| {
+            let statement = connection.prep(sql).await?;
+            let ran = connection.exec_drop(&statement, (parameter,)).await;
+            if !ran.as_ref().is_err_and(mysql_async::Error::is_fatal) {
+                connection.close(statement).await?;
+            }
+            ran
+        })
+    }
+
     pub(super) fn each_values(
         &self,
         sql: &str,

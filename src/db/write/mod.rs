@@ -13,6 +13,7 @@ mod batch_log;
 mod names;
 mod partner;
 mod proof;
+mod row_hasher;
 mod schema;
 mod server;
 mod table;
@@ -33,7 +34,9 @@ use crate::target::{
     RowDigest, Settings, StoredPosition, TableMapping, Target, Verdict, WriteError, verdict,
 };
 use batch_log::SqlBatchLog;
-pub(super) use {names::*, partner::*, proof::*, schema::*, server::*, table::*, type_name::*};
+pub(super) use {
+    names::*, partner::*, proof::*, row_hasher::*, schema::*, server::*, table::*, type_name::*,
+};
 
 /// All subscribers of a database share this lock, which also keeps them from creating a table
 /// twice. Every release takes it by this name, so the name is a format.

@@ -3,8 +3,6 @@
 //! Invariant: [`match_columns`] alone says which column takes a field, for DDL, writes and
 //! `verify`.
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
-
 use super::{OUR_COLUMN, is_bookkeeping, is_same_column, match_columns};
 use crate::config::{TableName, ident};
 use crate::db::text::TextFormat;
@@ -14,8 +12,6 @@ use crate::target::{Refusal, RowDigest, TableMapping};
 pub(crate) const VERSION_COLUMNS: [&str; 3] = ["valid_from", "valid_to", "is_current"];
 /// The primary key that a table without a key gets, on a server that demands one.
 pub(crate) const ROW_NUMBER: &str = "strandline_row";
-/// The hash of a NULL.
-pub(crate) const NULL: u64 = 0;
 
 /// The type of a column in one kind of target. Pure.
 pub(crate) trait TargetType: Clone {
@@ -280,24 +276,6 @@ impl<T: TargetType> TargetTable<T> {
             "is_current = '1'"
         } else {
             "1 = 1"
-        }
-    }
-
-    /// A row's identity and the hash of each of its values, from one text for each column.
-    pub(crate) fn hash(&self, texts: impl Iterator<Item = Option<impl AsRef<str>>>) -> RowDigest {
-        let mut identity = Vec::new();
-        let mut fields = Vec::with_capacity(self.columns.len());
-        for (column, text) in self.columns.iter().zip(texts) {
-            let bytes = text.as_ref().map(|text| text.as_ref().as_bytes());
-            if column.identifies {
-                identity.extend(bytes.map_or(0, xxh3_128).to_le_bytes());
-            }
-            fields.push(bytes.map_or(NULL, xxh3_64));
-        }
-        RowDigest {
-            identity: xxh3_128(&identity),
-            fields,
-            key: String::new(),
         }
     }
 

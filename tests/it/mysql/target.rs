@@ -274,3 +274,31 @@ fn a_reload_removes_a_stray_row_whose_key_has_a_null() {
 
     target.assert_equals(&source, &["one", "two"]);
 }
+
+#[test]
+fn a_large_update_mends_the_rows_that_are_unlike_its_first_and_fires_no_action() {
+    let items = "CREATE TABLE item (code varchar(20) COLLATE utf8mb4_unicode_ci PRIMARY KEY,
+                     n int, note varchar(300), tag int UNIQUE)";
+    let rows = series(1000, 4999);
+    let rows = format!("INSERT INTO item SELECT CONCAT('é', n), n, NULL, n FROM {rows}");
+    let (source, target) = copied(Case::mysql(), items, &rows);
+    for (drift, change) in [
+        ("DO 0", "note = REPEAT('\\'', n % 300)"),
+        ("DELETE FROM item WHERE tag = 3500", "n = n + 1"),
+        ("UPDATE item SET note = 'x' WHERE tag = 4500", "n = n + 1"),
+        ("DO 0", "n = n + 1, note = IF(tag = 2500, 'late', note)"),
+    ] {
+        target.execute(drift);
+        source.cycle(&format!("UPDATE item SET {change}"));
+        source.apply(&target, &[]);
+        target.assert_equals(&source, &["item"]);
+    }
+
+    target.execute(
+        "CREATE TABLE own (tag int, FOREIGN KEY (tag) REFERENCES item (tag) ON UPDATE CASCADE);
+         INSERT INTO own VALUES (4500)",
+    );
+    source.cycle("UPDATE item SET tag = -tag");
+    source.try_apply(&target, &[]).fails(1, &["own"]);
+    assert_eq!(target.value("SELECT tag FROM own"), "4500");
+}

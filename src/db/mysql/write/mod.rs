@@ -17,9 +17,10 @@ use super::Address;
 use super::lookout::MySqlLookout;
 use super::quote::literal;
 use super::session::Session;
+use super::sets;
 use super::values::types::MyType;
 use crate::config::TableName;
-use crate::db::rowwise::write::{Checks, Referrer, RowServer, TableSteps, Work};
+use crate::db::rowwise::write::{Checks, JointUpdate, Referrer, RowServer, TableSteps, Work};
 use crate::db::rowwise::{Connection, Visit};
 use crate::db::watch::{Watch, Watched};
 use crate::db::write::{
@@ -235,6 +236,10 @@ impl RowServer for MySqlWriter {
     fn run_on(&mut self, _: &TargetTable<MyType>, script: &str) -> WriteResult {
         self.transaction.has_written = true;
         self.run(script)
+    }
+
+    fn joint_update(&self, update: &JointUpdate<MyType>) -> Option<String> {
+        sets::update(update, self.session.is_mariadb)
     }
 
     /// Whatever else the server then lets pass shows when the rows are read back.

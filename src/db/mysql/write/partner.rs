@@ -2,7 +2,7 @@
 
 use super::{JOURNAL, MySqlWriter, key_generators, triggers};
 use crate::db::mysql::lookout::Lock;
-use crate::db::mysql::quote::{account, bytes_literal, identifier, qualified};
+use crate::db::mysql::quote::{account, identifier, qualified};
 use crate::db::mysql::session::Session;
 use crate::db::mysql::values::types::MyType;
 use crate::db::rowwise::Connection;
@@ -128,7 +128,7 @@ impl TwoWayServer for MySqlWriter {
     }
 
     fn run_with_bytes(&self, bytes: &[u8], statement: impl FnOnce(&str) -> String) -> Result<()> {
-        Ok(self.session.run(&statement(&bytes_literal(bytes)))?)
+        Ok(self.session.run_with(&statement("?"), bytes)?)
     }
 
     fn each_bytes(&self, query: &str, visit: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {

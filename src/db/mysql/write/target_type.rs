@@ -6,7 +6,7 @@ use crate::db::mysql::quote::{identifier, literal};
 use crate::db::mysql::sets;
 use crate::db::mysql::values::types::{Family, MyType};
 use crate::db::mysql::values::{document, inexact, original};
-use crate::db::rowwise::write::{JointUpdate, WrittenType};
+use crate::db::rowwise::write::WrittenType;
 use crate::db::text::{TextFormat, decimal_places, without_trailing_zeros};
 use crate::db::write::{Marking, TargetType};
 use crate::event::original::{Original, Spelling};
@@ -125,10 +125,6 @@ impl WrittenType for MyType {
 
     fn is_listed(columns: &[(&str, &Self)], keys: &[Vec<String>]) -> Option<String> {
         sets::is_listed(columns, keys)
-    }
-
-    fn joint_update(update: &JointUpdate<Self>) -> Option<String> {
-        sets::update(update)
     }
 }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::cascade::{Cascade, cascades};
 use super::changed::ChangedColumns;
-use super::fit::Fit;
+use super::fit::{Fit, in_doubt};
 use super::incoming::{TextArrays, put_line};
 use super::proof::{Proof, no_effect};
 use super::references::without_triggers;
@@ -63,7 +63,9 @@ impl Batches {
             return Ok(false);
         }
         let is_plain = table.is_plain();
-        let needs_proof = |column: &PgColumn| column.sql_type.fit != Fit::Always || !is_plain;
+        let doubtful = in_doubt(table, &batch.rows);
+        let needs_proof =
+            |column: &PgColumn| !is_plain || doubtful.iter().any(|it| it.field == column.field);
         let proven = table.columns.iter().filter(|it| needs_proof(it)).count();
         session.all_or_nothing(|| {
             let copied = copy_rows(session, &statements, batch)?;
@@ -78,7 +80,7 @@ impl Batches {
                 statements.rows = parameters.add(table, needs_proof, rows)?;
                 let parameters = parameters.typed();
                 let mut proof = Proof::new(session, &statements, &parameters);
-                proof.check_fit()?;
+                proof.check_fit(&doubtful)?;
                 if !is_plain {
                     proof.check_written(&[])?;
                 }
@@ -105,8 +107,9 @@ impl Batches {
             cascades: Vec::new(),
             parameters: parameters.typed(),
         };
-        for write in &writes {
-            Proof::new(session, write, &joint.parameters).check_fit()?;
+        for (write, (table, batch)) in writes.iter().zip(batches) {
+            let doubtful = in_doubt(table, &batch.rows);
+            Proof::new(session, write, &joint.parameters).check_fit(&doubtful)?;
             let found = cascades(write, &writes, &|key| session.link(key))?;
             joint.cascades.extend(found);
         }

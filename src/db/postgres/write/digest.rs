@@ -6,7 +6,7 @@ use super::incoming::TextArrays;
 use super::session::WriteSession;
 use super::table::{PgColumn, PgTable};
 use crate::db::postgres::sql::list;
-use crate::db::write::{VisitDigest, malformed};
+use crate::db::write::{RowHasher, VisitDigest, malformed};
 use crate::target::{EventRow, RowDigest, WriteResult};
 
 pub(super) fn of_stored(
@@ -56,7 +56,12 @@ fn select(
 }
 
 fn digest(table: &PgTable, row: &tokio_postgres::Row) -> RowDigest {
-    let mut digest = table.hash(row.get::<_, Vec<Option<&str>>>(0).into_iter());
-    digest.key = row.get(1);
-    digest
+    let mut hasher = RowHasher::new(table);
+    for (column, text) in table.columns.iter().zip(row.get::<_, Vec<_>>(0)) {
+        hasher.push(column, text);
+    }
+    RowDigest {
+        key: row.get(1),
+        ..hasher.finish()
+    }
 }

@@ -5,18 +5,25 @@
 //! value makes the way there and back.
 
 use super::relation::TargetAttribute;
+use super::table::{PgColumn, PgTable};
 use crate::db::postgres::sql::from_text;
 use crate::db::text::TextFormat;
 use crate::db::write::TypeName;
+use crate::event::avro::take_bytes;
 use crate::event::layout::Field;
+use crate::event::original::Cell;
+use crate::target::EventRow;
 
 const NUMBERS: [&str; 6] = ["int2", "int4", "int8", "numeric", "float4", "float8"];
+const TEXTS: [&str; 2] = ["text", "character varying"];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) enum Fit {
     /// The column has the source's type.
     #[default]
     Always,
+    /// Text goes to a `varchar` that holds this many letters.
+    UpTo(usize),
     /// The number must be the same, however it is written.
     SameNumber,
     /// The same for `money`, whose text depends on `lc_monetary`.
@@ -47,12 +54,16 @@ impl Fit {
         let is_number = is_number || matches!(source.item(), TypeName::Numeric { .. });
         let is_number = is_number && is_array == column.is_array;
         let is_padded_array = source == TypeName::Array(TypeName::PaddedText.into());
+        let is_text = *format == TextFormat::Text && TEXTS.contains(&source_type);
         match column.item_type.as_str() {
             _ if column.is_generated => Self::Always,
             "money" if is_number => Self::SameAmount,
             // Text that was written under another `lc_monetary` can read as another amount.
             "money" => Self::SameAs(if column.is_array { "text[]" } else { "text" }.to_owned()),
             _ if source_type == column.full_type => Self::Always,
+            _ if is_text && TEXTS.contains(&column.full_type.as_str()) => Self::Always,
+            "varchar" if is_text => varchar_letters(&column.full_type)
+                .map_or_else(|| Self::SameAs(source_type.to_owned()), Self::UpTo),
             target if is_number && NUMBERS.contains(&target) => Self::SameNumber,
             "bpchar" if is_padded_array && column.is_array => Self::SameUnpadded,
             "jsonb" if source == TypeName::Json => Self::SameMembers,
@@ -79,6 +90,7 @@ impl Fit {
         };
         let condition = match self {
             Self::Always => return None,
+            Self::UpTo(letters) => format!("char_length({text}) <= {letters}"),
             Self::SameNumber => format!("{stored}::text::{numeric} = {text}::{numeric}"),
             Self::SameAmount => format!("{stored}::{numeric} = {text}::{numeric}"),
             Self::SameMembers => members(&format!("{stored}::text")) + " >= " + &members(text),
@@ -88,6 +100,41 @@ impl Fit {
             }
         };
         Some(format!("({condition}) IS NOT FALSE"))
+    }
+}
+
+fn varchar_letters(full_type: &str) -> Option<usize> {
+    let limit = full_type.strip_prefix("character varying(")?;
+    limit.strip_suffix(')')?.parse().ok()
+}
+
+/// The columns for which only the server can tell whether they hold these rows' values.
+pub(super) fn in_doubt<'a>(table: &'a PgTable, rows: &[EventRow]) -> Vec<&'a PgColumn> {
+    let has_limit = |column: &PgColumn| matches!(column.sql_type.fit, Fit::UpTo(_));
+    // By field. No letter takes less than a byte.
+    let mut longest = vec![0; table.mapping.row.fields.len()];
+    if table.columns.iter().any(has_limit) {
+        for row in rows {
+            for (longest, cell) in longest.iter_mut().zip(table.mapping.row.cells(row.image)) {
+                *longest = most_bytes(cell).max(*longest);
+            }
+        }
+    }
+    let is_in_doubt = |column: &&PgColumn| match column.sql_type.fit {
+        Fit::Always => false,
+        Fit::UpTo(letters) => longest[column.field] > letters,
+        _ => true,
+    };
+    table.columns.iter().filter(is_in_doubt).collect()
+}
+
+/// Of a text's cell. It means nothing for any other.
+#[inline]
+fn most_bytes(cell: Cell) -> usize {
+    match cell.value {
+        _ if cell.original.is_some() => usize::MAX,
+        Some(mut value) => take_bytes(&mut value).map_or(usize::MAX, <[u8]>::len),
+        None => 0,
     }
 }
 

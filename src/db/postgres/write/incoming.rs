@@ -2,7 +2,12 @@
 //!
 //! They go as text, so that the target's column may be of any type that can hold the value.
 
-use tokio_postgres::types::Type;
+use std::error::Error;
+use std::io::Write;
+use std::ops::Range;
+
+use bytes::BytesMut;
+use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 use super::table::{PgColumn, PgTable};
 use crate::config::ident;
@@ -14,7 +19,45 @@ use crate::target::{EventRow, Refusal, Verdict, WriteResult};
 
 /// Arrays of text, which the queries about one write all take as `$1`, `$2` and so on.
 #[derive(Default)]
-pub(super) struct TextArrays(Vec<Vec<Option<String>>>);
+pub(super) struct TextArrays(Vec<TextArray>);
+
+/// All of its texts share one buffer.
+#[derive(Debug, Clone, Default)]
+struct TextArray {
+    texts: Vec<u8>,
+    items: Vec<Option<Range<usize>>>,
+}
+
+impl TextArray {
+    /// `put` appends a text, or says that there is none. Gives that text.
+    #[inline]
+    fn push(
+        &mut self,
+        put: impl FnOnce(&mut Vec<u8>) -> Result<bool, Refusal>,
+    ) -> Result<&[u8], Refusal> {
+        let start = self.texts.len();
+        let has_text = put(&mut self.texts)?;
+        self.items.push(has_text.then_some(start..self.texts.len()));
+        Ok(&self.texts[start..])
+    }
+}
+
+impl ToSql for TextArray {
+    fn to_sql(
+        &self,
+        of_type: &Type,
+        out: &mut BytesMut,
+    ) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        let text = |item: &Option<Range<usize>>| item.clone().map(|range| &self.texts[range]);
+        Vec::from_iter(self.items.iter().map(text)).to_sql(of_type, out)
+    }
+
+    fn accepts(of_type: &Type) -> bool {
+        *of_type == Type::TEXT_ARRAY
+    }
+
+    to_sql_checked!();
+}
 
 impl TextArrays {
     /// Adds the wanted columns of the rows. Gives a relation with a column `c<field>` for each,
@@ -39,8 +82,12 @@ impl TextArrays {
             self.add_values(table, &columns, old_images)?;
         }
         if table.is_keyless {
-            let copy = |row: &EventRow| Some(table.mapping.copy(row.key).to_string());
-            self.0.push(rows.iter().map(copy).collect());
+            let mut copies = TextArray::default();
+            for row in rows {
+                let copy = table.mapping.copy(row.key).to_string();
+                copies.push(|out| Ok(out.write_all(copy.as_bytes()).is_ok()))?;
+            }
+            self.0.push(copies);
             names.push("copy".to_owned());
         }
         let arrays = list((first..self.0.len()).map(|place| format!("${}", place + 1)));
@@ -54,18 +101,18 @@ impl TextArrays {
         &mut self,
         table: &PgTable,
         columns: &[&PgColumn],
-        images: impl ExactSizeIterator<Item = &'a [u8]>,
+        images: impl Iterator<Item = &'a [u8]>,
     ) -> Verdict {
-        let mut arrays = vec![Vec::with_capacity(images.len()); columns.len()];
+        let mut arrays = vec![TextArray::default(); columns.len()];
+        let mut cells = Vec::new();
         for image in images {
-            let cells: Vec<_> = table.mapping.row.cells(image).collect();
+            cells.clear();
+            cells.extend(table.mapping.row.cells(image));
             for (array, column) in arrays.iter_mut().zip(columns) {
-                let mut text = Vec::new();
                 let cell = *cells.get(column.field).ok_or_else(malformed)?;
-                let has_text = put_text(&mut text, table, column, cell)?;
-                check_no_zero_byte(&text, table, column)?;
-                let text = String::from_utf8(text).map_err(|_| malformed())?;
-                array.push(has_text.then_some(text));
+                let text = array.push(|out| put_text(out, table, column, cell))?;
+                check_no_zero_byte(text, table, column)?;
+                str::from_utf8(text).map_err(|_| malformed())?;
             }
         }
         self.0.extend(arrays);

@@ -141,7 +141,8 @@ impl<'a> StagedLoad<'a> {
             };
             staged.copy_rows(session)?;
             let mut proof = Proof::new(session, &staged.statements, &[]);
-            verdict(proof.check_fit())?.map_err(|it| staged.refuses(it, proof.refused_row))?;
+            let fit = proof.check_fit(&Vec::from_iter(&table.columns));
+            verdict(fit)?.map_err(|it| staged.refuses(it, proof.refused_row))?;
             tables.push(staged);
         }
         Ok(Self {

@@ -35,8 +35,8 @@ impl<'a> Proof<'a> {
         }
     }
 
-    /// Refuses a value that its column would refuse, round or cut.
-    pub(super) fn check_fit(&mut self) -> WriteResult {
+    /// Refuses a value that one of these columns would refuse, round or cut.
+    pub(super) fn check_fit(&mut self, columns: &[&PgColumn]) -> WriteResult {
         let WriteStatements { table, rows, .. } = self.statements;
         let first_failing = |condition: &str| {
             let query = format!("SELECT n FROM {rows} i WHERE NOT ({condition}) LIMIT 1");
@@ -44,11 +44,11 @@ impl<'a> Proof<'a> {
             let failing = self.session.all_or_nothing(select);
             verdict(failing.map(|failing| failing.first().map(|row| row.get(0))))
         };
-        let conditions = Vec::from_iter(table.columns.iter().filter_map(PgColumn::holds_incoming));
+        let conditions = Vec::from_iter(columns.iter().filter_map(|it| it.holds_incoming()));
         if conditions.is_empty() || matches!(first_failing(&conditions.join(" AND "))?, Ok(None)) {
             return Ok(());
         }
-        for column in &table.columns {
+        for column in columns {
             let Some(condition) = column.holds_incoming() else {
                 continue;
             };

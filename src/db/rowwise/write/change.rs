@@ -1,30 +1,23 @@
 //! One batch's work on its table: finds the rows, takes the steps that differ, and reads them back.
 
-use std::collections::{HashMap, HashSet};
 use std::iter::once;
 use std::rc::Rc;
 
+use super::proof::Proof;
+use super::stored::look_up;
 use super::{RowServer, RowStep, STATEMENT_BYTES, Values, WrittenType, joint, statements};
-use crate::db::rowwise::{SqlType, list};
-use crate::db::write::{Culprit, Filling, TargetColumn, TargetTable, judge};
-use crate::error::Result;
+use crate::db::write::{Filling, TargetColumn, TargetTable};
 use crate::event::envelope::Op;
 use crate::source::Stamp;
+use crate::target::prehashed::PrehashedMap;
 use crate::target::{EventRow, Refusal, RefusalKind, WriteResult, verdict};
-
-/// What a table has under one key.
-struct StoredRow {
-    values: Values,
-    /// The number of rows that are not marked as deleted.
-    copies: i64,
-}
 
 pub(crate) struct TableSteps<T: WrittenType> {
     pub(crate) table: Rc<TargetTable<T>>,
     pub(crate) steps: Vec<RowStep>,
     at: Stamp,
     /// How many live rows each key of the steps must have afterwards.
-    copies: HashMap<u128, i64>,
+    copies: PrehashedMap<u128, i64>,
 }
 
 impl<T: WrittenType> TableSteps<T> {
@@ -33,7 +26,7 @@ impl<T: WrittenType> TableSteps<T> {
             table: table.clone(),
             steps: Vec::new(),
             at,
-            copies: HashMap::new(),
+            copies: PrehashedMap::default(),
         }
     }
 
@@ -60,7 +53,7 @@ impl<T: WrittenType> TableSteps<T> {
             let new = values(row.image)?;
             rows.push((row.key, new, row.replaces.map(values).transpose()?));
         }
-        let mut stored = HashMap::new();
+        let mut stored = PrehashedMap::default();
         if !are_new || table.is_keyless {
             let named = rows.iter().flat_map(|(_, new, old)| once(new).chain(old));
             stored = look_up(server, table, named.collect())?;
@@ -115,7 +108,7 @@ impl<T: WrittenType> TableSteps<T> {
     /// An identity column takes a new value only in a new row.
     fn update(&mut self, old: Values, new: Values) {
         let is_identity = |column: &TargetColumn<T>| column.filling == Filling::Identity;
-        let is_renumbered = old.differing(&new, &self.table).any(is_identity);
+        let is_renumbered = old.differing(&new.hashes, &self.table).any(is_identity);
         if is_renumbered && self.table.may_reinsert() {
             self.steps
                 .extend([RowStep::Delete(old), RowStep::Insert(new)]);
@@ -141,7 +134,9 @@ impl<T: WrittenType> TableSteps<T> {
     /// What the server refuses of many rows at once, it may take row by row, in their order.
     pub(crate) fn carry_out<S: RowServer<Type = T>>(&self, server: &mut S) -> WriteResult {
         let is_gone = |row: &Values| self.copies.get(&row.identity) == Some(&0);
-        if let Some(statements) = joint::of_steps(&self.table, &self.steps, self.at, is_gone)? {
+        if let Some(statements) =
+            joint::of_steps(server, &self.table, &self.steps, self.at, is_gone)?
+        {
             let attempt = server.all_or_nothing("joint", &mut |server| {
                 self.run(server, &statements)?;
                 self.prove(server)
@@ -189,78 +184,11 @@ impl<T: WrittenType> TableSteps<T> {
     }
 
     fn prove(&self, server: &impl RowServer<Type = T>) -> WriteResult {
-        let table = &self.table;
-        if self.copies.is_empty() {
-            return Ok(());
-        }
-        let old = self.steps.iter().filter_map(RowStep::old);
-        let stored = look_up(server, table, old.chain(self.written()).collect())?;
-        for new in self.written() {
-            let Some(stored) = stored.get(&new.identity) else {
-                continue;
-            };
-            for column in stored.values.differing(new, table) {
-                judge(table, column, Culprit::Unknown)?;
-            }
-        }
-        let copies = |identity| stored.get(identity).map_or(0, |stored| stored.copies);
-        if self.copies.iter().all(|(row, count)| copies(row) == *count) {
-            return Ok(());
-        }
-        let typed = |it: &TargetColumn<T>| format!("{} {}", it.quoted(), it.sql_type.declared());
-        let cause = format!(
-            "{} does not hold the row just once after the write, \
-             as when one of ({}) rounds or pads a value",
-            table.name,
-            list(table.identifying().map(typed))
-        );
-        Err(Refusal::because(cause).into())
+        let proof = Proof {
+            written: self.written().collect(),
+            old: self.steps.iter().filter_map(RowStep::old).collect(),
+            copies: self.copies.clone(),
+        };
+        proof.check(server, &self.table)
     }
-}
-
-/// What the table has for these rows, by identity. A table without a key is scanned.
-fn look_up<S: RowServer>(
-    server: &S,
-    table: &TargetTable<S::Type>,
-    mut rows: Vec<&Values>,
-) -> WriteResult<HashMap<u128, StoredRow>> {
-    let mut wanted = HashSet::with_capacity(rows.len());
-    rows.retain(|row| wanted.insert(row.identity));
-    let conditions = if table.is_keyless {
-        vec![table.is_latest().to_owned()]
-    } else {
-        statements::finding(table, rows.iter().copied())?
-    };
-    let mut stored = HashMap::with_capacity(rows.len());
-    for condition in conditions {
-        each_stored(server, table, &condition, &mut |values, is_live| {
-            if wanted.contains(&values.identity) {
-                let entry = stored.entry(values.identity);
-                entry.or_insert(StoredRow { values, copies: 0 }).copies += i64::from(is_live);
-            }
-            Ok(())
-        })?;
-    }
-    Ok(stored)
-}
-
-/// Visits the latest version of each row that meets the condition, and says whether it is live.
-pub(super) fn each_stored<S: RowServer>(
-    server: &S,
-    table: &TargetTable<S::Type>,
-    condition: &str,
-    visit: &mut dyn FnMut(Values, bool) -> Result<()>,
-) -> WriteResult {
-    let selection = |it: &TargetColumn<S::Type>| it.sql_type.selection(&it.name, None).value;
-    let query = format!(
-        "SELECT {}, CASE WHEN {} THEN 1 END FROM {} WHERE {condition} AND {}",
-        list(table.columns.iter().map(selection)),
-        statements::is_live(table),
-        table.sql,
-        table.is_latest()
-    );
-    server.select(&query, &mut |row| {
-        let is_live = !row.last().is_none_or(S::Type::is_null);
-        visit(Values::of_stored(table, row), is_live)
-    })
 }

@@ -6,18 +6,18 @@
 use std::collections::BTreeMap;
 
 use super::statements::{self, Writing};
-use super::{RowStep, STATEMENT_BYTES, Values, WrittenType};
+use super::{RowServer, RowStep, STATEMENT_BYTES, Values, WrittenType};
 use crate::db::write::{Filling, TargetColumn, TargetTable};
 use crate::source::Stamp;
 use crate::target::WriteResult;
 
-const ROWS_AN_UPDATE: usize = 250;
+const ROWS_AN_UPDATE: usize = 1000;
 
 /// Rows that keep their keys, and each get their own values.
 pub(crate) struct JointUpdate<'a, T: WrittenType> {
     pub(crate) table: &'a TargetTable<T>,
     /// The columns in which any of the rows changes. There is at least one.
-    pub(crate) changed: Vec<&'a TargetColumn<T>>,
+    pub(crate) changed: &'a [&'a TargetColumn<T>],
     /// Each row's key and then its values for those columns, as SQL.
     pub(crate) rows: Vec<Vec<String>>,
     /// What else is set in every row.
@@ -26,8 +26,9 @@ pub(crate) struct JointUpdate<'a, T: WrittenType> {
 
 /// The statements for all of the steps. `None` if none of them would share one. `is_gone` says of
 /// a row that the steps leave no copy of it.
-pub(super) fn of_steps<T: WrittenType>(
-    table: &TargetTable<T>,
+pub(super) fn of_steps<S: RowServer>(
+    server: &S,
+    table: &TargetTable<S::Type>,
     steps: &[RowStep],
     at: Stamp,
     is_gone: impl Fn(&Values) -> bool,
@@ -40,7 +41,12 @@ pub(super) fn of_steps<T: WrittenType>(
     let writing = Writing::new(table, at);
     let join = |part: &[RowStep]| match part {
         [first, _, ..] if may_join(first) && table.is_keyless => ends(table, &writing, part),
-        [first, _, ..] if may_join(first) => update(table, &writing, part),
+        [first, _, ..] if may_join(first) => {
+            let rows = Vec::from_iter(part.iter().filter_map(|it| it.old().zip(it.written())));
+            let mut columns = changed_columns(table, &rows);
+            columns.retain(|column| column.filling == Filling::Written);
+            Ok(update(server, &writing, &columns, &rows)?.map(|statement| vec![statement]))
+        }
         _ => Ok(None),
     };
     let runs = steps.chunk_by(|first, second| may_join(first) == may_join(second));
@@ -48,7 +54,7 @@ pub(super) fn of_steps<T: WrittenType>(
     for run in runs {
         let is_cut = may_join(&run[0]);
         for part in run.chunks(if is_cut {
-            rows_a_statement(table, run)
+            rows_a_statement(table, run.iter().filter_map(|it| it.written().or(it.old())))
         } else {
             run.len()
         }) {
@@ -66,7 +72,10 @@ pub(super) fn of_steps<T: WrittenType>(
 }
 
 /// A table without a key is scanned for each statement, so there only the size is a limit.
-fn rows_a_statement<T: WrittenType>(table: &TargetTable<T>, steps: &[RowStep]) -> usize {
+pub(super) fn rows_a_statement<'a, T: WrittenType>(
+    table: &TargetTable<T>,
+    rows: impl Iterator<Item = &'a Values>,
+) -> usize {
     let bytes = |row: &Values| {
         let lengths = row
             .texts
@@ -76,7 +85,6 @@ fn rows_a_statement<T: WrittenType>(table: &TargetTable<T>, steps: &[RowStep]) -
         let times = if table.is_keyless { 4 } else { 1 };
         lengths.map(|length| times * (length + 8)).sum::<usize>()
     };
-    let rows = steps.iter().filter_map(|it| it.written().or(it.old()));
     let fitting = STATEMENT_BYTES / rows.map(bytes).fold(1, usize::max);
     let most = if table.is_keyless {
         usize::MAX
@@ -86,34 +94,42 @@ fn rows_a_statement<T: WrittenType>(table: &TargetTable<T>, steps: &[RowStep]) -
     fitting.clamp(1, most)
 }
 
-fn update<T: WrittenType>(
-    table: &TargetTable<T>,
-    writing: &Writing<T>,
-    steps: &[RowStep],
-) -> WriteResult<Option<Vec<String>>> {
-    let pairs = Vec::from_iter(steps.iter().filter_map(|it| it.old().zip(it.written())));
-    let mut changed = BTreeMap::new();
-    for (old, new) in &pairs {
-        let columns = old.differing(new, table);
-        let written = columns.filter(|column| column.filling == Filling::Written);
-        changed.extend(written.map(|column| (column.field, column)));
-    }
-    if changed.is_empty() {
+/// The columns in which any row differs from its new self.
+pub(super) fn changed_columns<'a, T: WrittenType>(
+    table: &'a TargetTable<T>,
+    rows: &[(&Values, &Values)],
+) -> Vec<&'a TargetColumn<T>> {
+    let differs = |place: usize| {
+        rows.iter()
+            .any(|(old, new)| old.hashes[place] != new.hashes[place])
+    };
+    let places = (0..table.columns.len()).filter(|&place| differs(place));
+    places.map(|place| &table.columns[place]).collect()
+}
+
+/// Gives these columns of each old row the new row's values.
+pub(super) fn update<S: RowServer>(
+    server: &S,
+    writing: &Writing<S::Type>,
+    columns: &[&TargetColumn<S::Type>],
+    rows: &[(&Values, &Values)],
+) -> WriteResult<Option<String>> {
+    if columns.is_empty() {
         return Ok(None);
     }
-    let mut rows = Vec::new();
-    for (old, new) in pairs {
+    let table = writing.table;
+    let is_set = |column: &TargetColumn<_>| columns.iter().any(|it| it.field == column.field);
+    let in_sql = |(old, new): &(&Values, &Values)| {
         let mut row = old.sql(table, |column| column.identifies)?;
-        row.extend(new.sql(table, |column| changed.contains_key(&column.field))?);
-        rows.push(row);
-    }
-    let statement = T::joint_update(&JointUpdate {
+        row.extend(new.sql(table, is_set)?);
+        Ok(row)
+    };
+    Ok(server.joint_update(&JointUpdate {
         table,
-        changed: changed.into_values().collect(),
-        rows,
+        changed: columns,
+        rows: rows.iter().map(in_sql).collect::<WriteResult<_>>()?,
         own_assignments: writing.own_assignments(),
-    });
-    Ok(statement.map(|statement| vec![statement]))
+    }))
 }
 
 /// Ends all copies of rows without a key. No list finds a NULL, so rows go by where they have any.

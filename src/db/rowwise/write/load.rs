@@ -96,7 +96,8 @@ fn keys<S: RowServer>(server: &S, (table, contents): &TableLoad<S::Type>) -> Wri
         }
         Ok(())
     })?;
-    each_stored(server, table, &is_live(table), &mut |mut values, _| {
+    each_stored(server, table, &is_live(table), &mut |row, _| {
+        let mut values = Values::of_stored(table, row);
         for (column, text) in table.columns.iter().zip(&mut values.texts) {
             text.take_if(|_| !column.identifies);
         }

@@ -3,10 +3,13 @@
 //! Invariant: every written row is read back, since a server rounds, pads and cuts in silence.
 
 mod batches;
+mod bulk_update;
 mod change;
 mod joint;
 mod load;
+mod proof;
 mod statements;
+mod stored;
 mod values;
 
 use std::borrow::Cow;
@@ -21,6 +24,7 @@ use crate::error::Result;
 use crate::event::original::Original;
 use crate::source::Stamp;
 use crate::target::{EventRow, RowDigest, WriteResult};
+use stored::each_stored;
 pub(crate) use {batches::*, change::*, joint::JointUpdate, statements::*, values::*};
 
 /// A row takes several times its size as text, and is held twice while it is read back.
@@ -71,10 +75,6 @@ pub(crate) trait WrittenType: SqlType + TargetType {
     fn is_listed(_columns: &[(&str, &Self)], _keys: &[Vec<String>]) -> Option<String> {
         None
     }
-    /// One statement for all of the rows, if the server has one for their columns.
-    fn joint_update(_update: &JointUpdate<Self>) -> Option<String> {
-        None
-    }
 }
 
 /// A foreign key, as its header's table sees it.
@@ -94,6 +94,10 @@ pub(crate) trait RowServer: TargetServer<Type: WrittenType> {
     fn select(&self, query: &str, visit: Visit<Self::Type>) -> WriteResult;
     /// Runs statements that write this table.
     fn run_on(&mut self, table: &TargetTable<Self::Type>, script: &str) -> WriteResult;
+    /// One statement for all of the rows, if the server has one for their columns.
+    fn joint_update(&self, _update: &JointUpdate<Self::Type>) -> Option<String> {
+        None
+    }
     /// For writes with a value that [`WrittenType::needs_leniency`].
     fn leniently(&mut self, work: Work<Self>) -> WriteResult {
         work(self)
@@ -127,6 +131,11 @@ impl<S: RowServer> Executor for S {
     }
 
     fn write(&mut self, writes: &[Write<S::Type>]) -> WriteResult {
+        if let [only] = writes
+            && bulk_update::write(self, only)?
+        {
+            return Ok(());
+        }
         let mut changes = Vec::new();
         for (table, batch) in writes {
             changes.push(TableSteps::new(table, batch.at).plan(
@@ -153,7 +162,7 @@ impl<S: RowServer> Executor for S {
     }
 
     fn digest_stored(&self, table: &Matched<S>, visit: VisitDigest) -> WriteResult {
-        let mut visit = |values: Values, _| visit(values.into_digest(table));
+        let mut visit = |row: &[_], _| visit(Values::of_stored(table, row).into_digest(table));
         each_stored(self, table, &is_live(table), &mut visit)
     }
 

@@ -122,7 +122,9 @@ pub(crate) fn referred_rows<'a, T: WrittenType>(
     let is_referred = |column: &TargetColumn<T>| to.iter().any(|it| it.field == column.field);
     let is_generated = to.iter().any(|column| column.is_generated());
     let taking = steps.filter(|step| match step {
-        RowStep::Update { old, new } => is_generated || old.differing(new, table).any(is_referred),
+        RowStep::Update { old, new } => {
+            is_generated || old.differing(&new.hashes, table).any(is_referred)
+        }
         RowStep::End(_) => table.mark.is_none() && !table.history,
         RowStep::Delete(_) => true,
         RowStep::Insert(_) => false,
@@ -169,7 +171,7 @@ pub(super) fn of_steps<T: WrittenType>(
 }
 
 pub(super) struct Writing<'a, T: WrittenType> {
-    table: &'a TargetTable<T>,
+    pub(super) table: &'a TargetTable<T>,
     /// The instant at which versions begin and end, as SQL.
     at: String,
 }
@@ -232,7 +234,10 @@ impl<'a, T: WrittenType> Writing<'a, T> {
 
     fn assignments(&self, old: &Values, new: &Values) -> WriteResult<Vec<String>> {
         let table = self.table;
-        let changed: Vec<_> = old.differing(new, table).map(|it| it.field).collect();
+        let changed: Vec<_> = old
+            .differing(&new.hashes, table)
+            .map(|it| it.field)
+            .collect();
         let is_set = |column: &TargetColumn<T>| {
             column.filling == Filling::Written
                 && (T::SETS_EVERY_COLUMN || changed.binary_search(&column.field).is_ok())

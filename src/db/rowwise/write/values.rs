@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use serde_json::{Map, Value};
 
 use super::WrittenType;
-use crate::db::write::{NULL, TargetColumn, TargetTable, malformed, not_stored};
+use crate::db::write::{NULL, RowHasher, TargetColumn, TargetTable, malformed, not_stored};
 use crate::target::{RowDigest, WriteResult};
 
 /// One text and one hash for each of a table's columns.
@@ -22,24 +22,10 @@ pub(crate) struct Values {
 
 impl Values {
     pub(super) fn new(table: &TargetTable<impl WrittenType>, texts: Vec<Option<String>>) -> Self {
-        let pairs = table.columns.iter().zip(&texts);
-        let row = table.hash(pairs.map(|(column, text)| {
-            let text = text.as_deref()?;
-            Some(if column.is_loose_key {
-                Cow::Borrowed(text)
-            } else {
-                column.sql_type.normalized(text)
-            })
-        }));
-        let mut hashes = row.fields;
-        for (column, hash) in table.columns.iter().zip(&mut hashes) {
-            if column.is_generated() {
-                *hash = NULL;
-            }
-        }
+        let row = hash(table, texts.iter().map(|it| it.as_deref().map(Cow::from)));
         Self {
             texts,
-            hashes,
+            hashes: row.fields,
             identity: row.identity,
         }
     }
@@ -67,27 +53,18 @@ impl Values {
 
     /// `row` begins with the table's columns.
     pub(super) fn of_stored<T: WrittenType>(table: &TargetTable<T>, row: &[T::Value]) -> Self {
-        let text = |(column, value): (&TargetColumn<T>, &T::Value)| {
-            if T::is_null(value) {
-                return None;
-            }
-            Some(match column.sql_type.text(value) {
-                Ok(text) => text.into_owned(),
-                // No event's text is like that of a value that cannot be read.
-                Err(_) => format!("\0{:016x}", T::digest(std::slice::from_ref(value))),
-            })
-        };
-        Self::new(table, table.columns.iter().zip(row).map(text).collect())
+        let texts = stored_texts(table, row).map(|text| text.map(Cow::into_owned));
+        Self::new(table, texts.collect())
     }
 
-    /// The columns in which two rows differ.
+    /// The columns in which the row differs from one with the `other` hashes.
     pub(super) fn differing<'a, T: WrittenType>(
         &self,
-        other: &Self,
+        other: &[u64],
         table: &'a TargetTable<T>,
     ) -> impl Iterator<Item = &'a TargetColumn<T>> {
         let columns = table.columns.iter().enumerate();
-        let differing = columns.filter(|(place, _)| self.hashes[*place] != other.hashes[*place]);
+        let differing = columns.filter(|(place, _)| self.hashes[*place] != other[*place]);
         differing.map(|(_, column)| column)
     }
 
@@ -131,4 +108,42 @@ impl Values {
             key: Value::Object(key).to_string(),
         }
     }
+}
+
+/// The identity and the hashes of [`Values::of_stored`], without a copy of its texts.
+pub(super) fn hash_stored<T: WrittenType>(table: &TargetTable<T>, row: &[T::Value]) -> RowDigest {
+    hash(table, stored_texts(table, row))
+}
+
+fn stored_texts<'a, T: WrittenType>(
+    table: &'a TargetTable<T>,
+    row: &'a [T::Value],
+) -> impl Iterator<Item = Option<Cow<'a, str>>> {
+    table.columns.iter().zip(row).map(|(column, value)| {
+        // No event's text is like that of a value that cannot be read.
+        let unreadable = |_| format!("\0{:016x}", T::digest(std::slice::from_ref(value))).into();
+        (!T::is_null(value)).then(|| column.sql_type.text(value).unwrap_or_else(unreadable))
+    })
+}
+
+fn hash<'a, T: WrittenType>(
+    table: &TargetTable<T>,
+    texts: impl Iterator<Item = Option<Cow<'a, str>>>,
+) -> RowDigest {
+    let mut row = RowHasher::new(table);
+    for (column, text) in table.columns.iter().zip(texts) {
+        match text.as_deref() {
+            Some(text) if !column.is_loose_key => {
+                row.push(column, Some(&column.sql_type.normalized(text)));
+            }
+            text => row.push(column, text),
+        }
+    }
+    let mut row = row.finish();
+    for (column, hash) in table.columns.iter().zip(&mut row.fields) {
+        if column.is_generated() {
+            *hash = NULL;
+        }
+    }
+    row
 }
