@@ -153,8 +153,8 @@ impl LoadSink for StreamedLoad<'_> {
         loaded.offer_from(&mut sent.place, |change| {
             let form = &self.plan.tables[change.table].output.rows;
             let most_bytes = form.most_bytes(change.key, None, change.after.unwrap_or_default());
-            // Half of the rows are kept back, to be sent while the mirror is being written.
-            if most_bytes + envelope::OVERHEAD > room || 2 * sent.rows >= self.rows_read {
+            // A third of the rows are kept back, to be sent while the mirror is being written.
+            if most_bytes + envelope::OVERHEAD > room || 3 * sent.rows >= 2 * self.rows_read {
                 return Ok(false);
             }
             sent.rows += 1;
