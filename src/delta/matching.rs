@@ -274,6 +274,10 @@ fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeS
 
     let empty_family = |table| (related.find(table), BTreeSet::new());
     let mut families = BTreeMap::from_iter(waiting.into_iter().map(empty_family));
+    let mut by_detail = vec![Vec::new(); delta.tables.len()];
+    for reference in constraints.references {
+        by_detail[reference.detail.table].push(&reference.header);
+    }
     let mut sets = Vec::new();
     for group in groups(delta.tables.len(), constraints.references) {
         let mut rest = BTreeSet::new();
@@ -281,10 +285,9 @@ fn row_by_row_sets(delta: &Delta, constraints: Constraints) -> Result<Vec<BTreeS
             let family = families.get_mut(&related.find(table));
             family.unwrap_or(&mut rest).insert(table);
         }
-        for Reference { detail, header, .. } in constraints.references {
-            let is_within = rest.contains(&detail.table) && rest.contains(&header.table);
-            if is_within && header.is_gained_or_lost(delta)? {
-                sets.push(rest);
+        for header in rest.iter().flat_map(|&detail| &by_detail[detail]) {
+            if rest.contains(&header.table) && header.is_gained_or_lost(delta)? {
+                sets.push(rest.clone());
                 break;
             }
         }
