@@ -19,37 +19,36 @@ mod journal;
 pub(crate) mod ledger;
 mod likeness;
 mod meeting;
+mod peer_reader;
 mod peers_names;
 mod repair;
 mod replacement;
+mod report;
 mod suspicion;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::diff::Baseline;
 use super::leadership::Leadership;
 use super::planning::holds::Holds;
-use super::planning::planned_source::{PlannedSnapshot, PlannedSource};
-use super::read::accidents::Accidents;
+use super::planning::planned_source::PlannedSource;
 use super::read::outcome::{CycleRead, Origin, Undo};
-use super::read::reading::{AnySnapshot, Reading};
+use super::read::reading::AnySnapshot;
 use super::{Cycle, Outcome};
 use crate::config::{Config, Side};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 use crate::failpoint;
-use crate::observe::lag::{Lag, LagReason, Lags};
-use crate::plan::{Plan, two_way};
+use crate::plan::two_way;
 use crate::source::Source;
 
-use ledger::{OpenPartner, Partners, on};
+use ledger::{OpenPartner, Partners};
 use likeness::Likeness;
-use peers_names::{in_sources_names, peers_lags, unlike};
+use peer_reader::PeerReader;
+use report::combine;
 
 /// The second database, and the ways to write to both.
 pub(crate) struct Peer {
-    source: PlannedSource,
+    reader: PeerReader,
     openers: [OpenPartner; 2],
     /// `None` until the sides have been met, and after any failure in between.
     partners: Option<Partners>,
@@ -62,18 +61,20 @@ impl Peer {
         openers: [OpenPartner; 2],
     ) -> Self {
         Self {
-            source: PlannedSource::new(source, config),
+            reader: PeerReader {
+                planned: PlannedSource::new(source, config),
+            },
             openers,
             partners: None,
         }
     }
 
     pub(super) fn database(&mut self) -> &mut dyn Source {
-        self.source.database.as_mut()
+        self.reader.planned.database.as_mut()
     }
 
     pub(super) fn take_planning_time(&mut self) -> Duration {
-        self.source.planner.take_time()
+        self.reader.planned.planner.take_time()
     }
 
     pub(super) fn disconnect(&mut self) {
@@ -117,7 +118,7 @@ impl Peer {
     }
 
     fn is_beyond_agreement(&self, source: &PlannedSource) -> bool {
-        source.planner.is_beyond_agreement() || self.source.planner.is_beyond_agreement()
+        source.planner.is_beyond_agreement() || self.reader.planned.planner.is_beyond_agreement()
     }
 
     fn both_turns(
@@ -168,14 +169,14 @@ impl Peer {
     ) -> Result<bool> {
         if leadership.leader.is_none() || self.partners.is_none() {
             self.disconnect();
-            if !agreeing::agree(leadership, [source, &mut self.source], holds)? {
+            if !agreeing::agree(leadership, [source, &mut self.reader.planned], holds)? {
                 return Ok(false);
             }
             let recovered = leadership.begin(source, holds, |_, snapshot| snapshot.validate())?;
             let Some((mut cycle, ())) = recovered else {
                 return Ok(false);
             };
-            let peers_plan = self.plan_now(&cycle)?;
+            let peers_plan = self.reader.plan_now(&cycle)?;
             let met = meeting::meet(&mut cycle, source.database.as_mut(), &self.openers);
             if met.as_ref().is_err_and(|error| error.tables.is_empty()) {
                 // An unpublished delivery may need a table that is held.
@@ -300,7 +301,7 @@ impl Peer {
         let is_retry = suspicion::retries_a_hold(&cycle.leader.checkpoint, &cycle.plan);
         let mut likeness = Likeness::default();
         if !read.delta.is_empty() || is_retry {
-            (plans[Side::Peer as usize], likeness) = self.examine(cycle, &read)?;
+            (plans[Side::Peer as usize], likeness) = self.reader.examine(cycle, &read)?;
         }
         if is_retry {
             // The sides may have been met without the table.
@@ -311,40 +312,9 @@ impl Peer {
         Ok(outcome)
     }
 
-    /// The peer's plan, and the source's rows that it has already. Fails if a table there has had an
-    /// accident that the source's turn would hide.
-    fn examine(&mut self, cycle: &Cycle, sources: &CycleRead) -> Result<(Arc<Plan>, Likeness)> {
-        let config = self.source.config.clone();
-        let checkpoint = &cycle.leader.checkpoint;
-        let (mut snapshot, plan) = self.begin(cycle)?;
-        let likeness = match Likeness::find(snapshot.as_mut(), &plan, checkpoint, &sources.delta) {
-            Ok(likeness) => likeness,
-            Err(error) => {
-                drop(snapshot);
-                return Err(self.explain(error));
-            }
-        };
-        let cluster = &snapshot.info().cluster;
-        let accidents = Accidents::find(sources, &cycle.plan, checkpoint)?;
-        let suspects = suspicion::suspects(checkpoint, &plan, cluster, &sources.delta, &accidents);
-        if suspects.is_empty() || checkpoint.trusted().is_some() {
-            return snapshot.validate().map(|()| (plan, likeness));
-        }
-        let read = read_peer(cycle, &config, (snapshot, plan.clone()), Some(suspects));
-        let read = read.map_err(|error| self.explain(error))?;
-        replacement::check([&sources.delta, &read.delta], &cycle.plan, checkpoint)?;
-        let peers = Accidents::find(&read, &cycle.plan, checkpoint)?;
-        accidents.refuse_with(&peers, &cycle.plan)?;
-        read.check_deletes(&cycle.plan, checkpoint)?;
-        Ok((plan, likeness))
-    }
-
     fn peers_turn(&mut self, cycle: &mut Cycle, origin: Origin) -> Result<Outcome> {
         cycle.started = Instant::now();
-        let config = self.source.config.clone();
-        let (snapshot, plan) = self.begin(cycle)?;
-        let read = read_peer(cycle, &config, (snapshot, plan.clone()), None);
-        let mut read = read.map_err(|error| self.explain(error))?;
+        let (mut read, plan) = self.reader.read(cycle)?;
         read.origin = origin;
         if origin == Origin::PeerAhead {
             // What is left out below may be the evidence of an accident.
@@ -359,7 +329,7 @@ impl Peer {
 
         let mut partners = self.take_partners()?;
         let plans = [cycle.plan.clone(), plan];
-        let (peer, unknown) = (&mut self.source, &Likeness::default());
+        let (peer, unknown) = (&mut self.reader.planned, &Likeness::default());
         let outcome = exchange::pass_on(cycle, &mut partners, &plans, peer, read, unknown)?;
         self.partners = Some(partners);
         Ok(outcome)
@@ -369,35 +339,6 @@ impl Peer {
     fn take_partners(&mut self) -> Result<Partners> {
         let partners = self.partners.take();
         partners.ok_or_else(|| Kind::Conflict.error("the sides are looked at again"))
-    }
-
-    /// Refuses a peer whose tables are unlike the source's.
-    fn begin(&mut self, cycle: &Cycle) -> Result<PlannedSnapshot<'_>> {
-        let peer = &mut self.source;
-        peer.planner.is_woken = cycle.context.woken.is_some();
-        let mut snapshot = peer
-            .database
-            .begin()
-            .map_err(|error| on(Side::Peer, error))?;
-        let lags = peers_lags(&peer.config, &cycle.plan);
-        let plan = peer
-            .planner
-            .plan(snapshot.as_mut(), &peer.config, lags.clone());
-        let plan = plan.and_then(|plan| check_same_lags(&plan, &lags).map(|()| plan));
-        let plan = plan.map_err(|error| unlike(in_sources_names(&peer.config, error)))?;
-        two_way::check_alike(&cycle.plan, &plan)?;
-        Ok((snapshot, plan))
-    }
-
-    /// For the failure of a read.
-    fn explain(&mut self, error: Error) -> Error {
-        let error = self.source.explain(error);
-        on(Side::Peer, in_sources_names(&self.source.config, error))
-    }
-
-    fn plan_now(&mut self, cycle: &Cycle) -> Result<Arc<Plan>> {
-        let (snapshot, plan) = self.begin(cycle)?;
-        snapshot.validate().map(|()| plan)
     }
 }
 
@@ -409,68 +350,4 @@ fn read_whole(cycle: &mut Cycle, snapshot: AnySnapshot) -> Result<CycleRead> {
     let read = cycle.read_and_diff(snapshot, None)?;
     failpoint::pass("after-read");
     Ok(read)
-}
-
-/// Without `families`, all tables that are due.
-fn read_peer(
-    cycle: &Cycle,
-    config: &Config,
-    (snapshot, plan): PlannedSnapshot,
-    families: Option<BTreeSet<usize>>,
-) -> Result<CycleRead> {
-    let checkpoint = cycle.leader.checkpoint.for_peer();
-    let baseline = Baseline {
-        config,
-        plan: &plan,
-        checkpoint: &checkpoint,
-        ..cycle.baseline()
-    };
-    let reading = Reading::new(baseline, snapshot, None).minding(&cycle.leader.turnover);
-    match families {
-        Some(families) => reading.of_families(families).run(None),
-        None => reading.woken_for(cycle.context.woken.clone()).run(None),
-    }
-}
-
-/// Fails for a table that only the peer's plan has held, so that the source's leaves it out too.
-fn check_same_lags(plan: &Plan, given: &Lags) -> Result<()> {
-    let is_new = |(label, lag): &(&String, &Lag)| {
-        lag.reason == LagReason::Held && !given.contains_key(*label)
-    };
-    match plan.lagging.iter().find(is_new) {
-        Some((label, lag)) => Err(Kind::Held.error(&lag.cause).caused_by([label])),
-        None => Ok(()),
-    }
-}
-
-/// One report for a cycle's turns. The audit topic has a record for each.
-fn combine(mut first: Outcome, second: Outcome) -> Outcome {
-    let audit = &mut first.audit;
-    for more in second.audit.tables {
-        // The plan may have changed between two turns.
-        let Some(table) = audit.tables.iter_mut().find(|it| it.table == more.table) else {
-            audit.tables.push(more);
-            continue;
-        };
-        table.rows_read += more.rows_read;
-        table.creates += more.creates;
-        table.updates += more.updates;
-        table.deletes += more.deletes;
-        table.bad_rows += more.bad_rows;
-        table.missed += more.missed;
-        table.swept |= more.swept;
-        table.duration_ms += more.duration_ms;
-    }
-    audit.events += second.audit.events;
-    audit.duration_ms += second.audit.duration_ms;
-    audit.ts_ms = second.audit.ts_ms;
-    audit.cycle = second.audit.cycle.or(audit.cycle.take());
-    audit.schema_changes.extend(second.audit.schema_changes);
-    audit.lagging = second.audit.lagging;
-    first.backlog |= second.backlog;
-    first.read_time += second.read_time;
-    for (family, rest) in second.rests {
-        first.rests.entry(family).or_default().add(rest);
-    }
-    first
 }
