@@ -1,5 +1,10 @@
-//! Orders changes that depend on each other in a ring, by giving up the weakest dependencies until
-//! an order exists.
+//! Orders changes that depend on each other in a ring.
+//!
+//! Invariant: a dependency is given up only if it closes a ring with its equals and with the
+//! stronger ones that are kept.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -14,20 +19,69 @@ pub(super) struct RingEdge {
     pub(super) strength: Strength,
 }
 
-#[derive(Default)]
 pub(super) struct RingOrder {
     pub(super) members: Vec<usize>,
-    /// A reference or a unique value was given up, so no order of single statements is valid.
-    pub(super) is_broken: bool,
+    /// The members between which a reference or a unique value was given up, so that no order of
+    /// single statements is valid.
+    pub(super) broken: BTreeSet<usize>,
     /// Some dependency that was kept is on a member of a later stage.
     pub(super) goes_against_stages: bool,
 }
 
-/// `stages` has each member's stage.
+/// `stages` has each member's stage. The members of a broken ring stay side by side.
 pub(super) fn order(stages: &[u32], edges: Vec<RingEdge>) -> RingOrder {
-    let mut order = RingOrder::default();
-    order.append((0..stages.len()).collect(), edges, stages);
-    order
+    let members = stages.len();
+    let binding = edges.iter().filter(|it| it.strength >= Strength::Release);
+    let group_of = places(members, binding.clone());
+    let is_inner = |edge: &&RingEdge| group_of[edge.later] == group_of[edge.earlier];
+    let broken = BTreeSet::from_iter(binding.filter(is_inner).map(|edge| edge.later));
+
+    let (inner, outer): (Vec<RingEdge>, Vec<_>) = edges.iter().partition(is_inner);
+    let between_groups = outer.into_iter().map(|edge| RingEdge {
+        later: group_of[edge.later],
+        earlier: group_of[edge.earlier],
+        ..edge
+    });
+    let of_group = without_rings(members, between_groups.collect());
+    let within_group = without_rings(members, inner);
+    let place = |member: usize| (of_group[group_of[member]], within_group[member]);
+    let mut ordered = Vec::from_iter(0..members);
+    ordered.sort_by_key(|&member| place(member));
+    let mut kept = edges
+        .iter()
+        .filter(|it| place(it.earlier) < place(it.later));
+    RingOrder {
+        members: ordered,
+        broken,
+        goes_against_stages: kept.any(|it| stages[it.earlier] > stages[it.later]),
+    }
+}
+
+/// Each node's place in an order that keeps as many of the edges as the invariant asks.
+fn without_rings(nodes: usize, mut edges: Vec<RingEdge>) -> Vec<usize> {
+    edges.sort_by_key(|edge| Reverse(edge.strength));
+    let mut kept = Vec::<RingEdge>::new();
+    for equals in edges.chunk_by(|first, second| first.strength == second.strength) {
+        let place = places(nodes, kept.iter().chain(equals));
+        kept.extend(
+            equals
+                .iter()
+                .filter(|it| place[it.later] != place[it.earlier]),
+        );
+    }
+    places(nodes, kept.iter())
+}
+
+/// Each node's place after all that it depends on. The nodes of a ring share one.
+fn places<'a>(nodes: usize, edges: impl Iterator<Item = &'a RingEdge>) -> Vec<usize> {
+    let graph = graph(nodes, edges.map(|edge| (edge.later, edge.earlier)));
+    let mut places = vec![0; nodes];
+    for (place, ring) in kosaraju_scc(&graph).into_iter().enumerate() {
+        for node in ring {
+            places[node.index()] = place;
+        }
+    }
+    places
 }
 
 pub(super) fn graph(nodes: usize, edges: impl Iterator<Item = (usize, usize)>) -> DiGraph<(), ()> {
@@ -39,58 +93,28 @@ pub(super) fn graph(nodes: usize, edges: impl Iterator<Item = (usize, usize)>) -
     graph
 }
 
-impl RingOrder {
-    /// `edges` are between positions in `members`, and join them all into one ring.
-    fn append(&mut self, members: Vec<usize>, mut edges: Vec<RingEdge>, stages: &[u32]) {
-        let Some(weakest) = edges.iter().map(|edge| edge.strength).min() else {
-            return self.members.extend(members);
-        };
-        self.is_broken |= weakest >= Strength::Release;
-        edges.retain(|edge| edge.strength > weakest);
-
-        let ends = edges.iter().map(|edge| (edge.later, edge.earlier));
-        let rings = kosaraju_scc(&graph(members.len(), ends));
-
-        let mut ring_of = vec![0; members.len()];
-        let mut position_in_ring = vec![0; members.len()];
-        for (number, ring) in rings.iter().enumerate() {
-            for (position, member) in ring.iter().enumerate() {
-                ring_of[member.index()] = number;
-                position_in_ring[member.index()] = position;
-            }
-        }
-        let mut inner_edges = vec![Vec::new(); rings.len()];
-        for mut edge in edges {
-            let RingEdge { later, earlier, .. } = edge;
-            if ring_of[later] == ring_of[earlier] {
-                edge.later = position_in_ring[later];
-                edge.earlier = position_in_ring[earlier];
-                inner_edges[ring_of[later]].push(edge);
-            } else {
-                self.goes_against_stages |= stages[members[earlier]] > stages[members[later]];
-            }
-        }
-        for (ring, edges) in rings.iter().zip(inner_edges) {
-            let members = ring.iter().map(|member| members[member.index()]);
-            self.append(members.collect(), edges, stages);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::Strength::{Action, Header, Rewritten, Unchanged, Unique};
     use super::*;
 
-    /// The order, whether the ring is broken, and whether the order goes against the stages.
-    fn ordered(stages: &[u32], ring: &[(usize, usize, Strength)]) -> (Vec<usize>, bool, bool) {
+    fn edges(ring: &[(usize, usize, Strength)]) -> Vec<RingEdge> {
         let edge = |&(later, earlier, strength): &_| RingEdge {
             later,
             earlier,
             strength,
         };
-        let order = order(stages, ring.iter().map(edge).collect());
-        (order.members, order.is_broken, order.goes_against_stages)
+        ring.iter().map(edge).collect()
+    }
+
+    /// The order, whether the ring is broken, and whether the order goes against the stages.
+    fn ordered(stages: &[u32], ring: &[(usize, usize, Strength)]) -> (Vec<usize>, bool, bool) {
+        let order = order(stages, edges(ring));
+        (
+            order.members,
+            !order.broken.is_empty(),
+            order.goes_against_stages,
+        )
     }
 
     #[test]
@@ -103,6 +127,28 @@ mod tests {
     fn an_action_is_not_relied_on_where_something_weaker_can_be_given_up() {
         let ring = [(0, 1, Action), (1, 2, Rewritten), (2, 0, Unchanged)];
         assert_eq!(ordered(&[0, 1, 1], &ring), (vec![2, 1, 0], false, true));
+    }
+
+    #[test]
+    fn a_weak_dependency_is_kept_if_its_ring_is_opened_by_what_must_be_given_up_anyway() {
+        let ring = [
+            (1, 0, Header),
+            (0, 1, Action),
+            (2, 0, Unchanged),
+            (1, 2, Unchanged),
+        ];
+        assert_eq!(ordered(&[0; 3], &ring), (vec![0, 2, 1], false, false));
+    }
+
+    #[test]
+    fn a_member_that_only_weak_dependencies_tie_to_a_broken_ring_is_not_broken() {
+        let ring = [
+            (0, 1, Unique),
+            (1, 0, Unique),
+            (0, 2, Header),
+            (2, 1, Unchanged),
+        ];
+        assert_eq!(order(&[0; 3], edges(&ring)).broken, [0, 1].into());
     }
 
     #[test]

@@ -190,7 +190,7 @@ impl<'a> RankSearch<'a> {
         let mut stages: Vec<_> = members.iter().map(|member| member.stage).collect();
         let order = ring::order(&stages, edges);
         // Headers need not alternate with the details that follow them, and runs apply faster.
-        let is_spread = !order.goes_against_stages && !order.is_broken;
+        let is_spread = !order.goes_against_stages && order.broken.is_empty();
 
         let last_stage = stages.iter().copied().max().unwrap_or_default();
         // The members of a ring that is not spread all go at its last stage.
@@ -202,11 +202,9 @@ impl<'a> RankSearch<'a> {
         let first = earliest.unwrap_or_default().next_at(first_stage);
         let last = first.next_at(last_stage);
 
-        if order.is_broken {
-            for member in members {
-                let awaits_details = member.within_ring.iter().any(Dependency::is_on_detail);
-                self.ranked.in_broken_ring(member.node, awaits_details)?;
-            }
+        for member in order.broken.iter().map(|&member| &members[member]) {
+            let awaits_details = member.within_ring.iter().any(Dependency::is_on_detail);
+            self.ranked.in_broken_ring(member.node, awaits_details)?;
         }
         for member in order.members {
             let rank = first.next_at(stages[member]);
