@@ -22,3 +22,4 @@ pub(crate) mod registry;
 mod sign_in;
 pub(crate) mod survey;
 pub(crate) mod topics;
+mod window;

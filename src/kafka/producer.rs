@@ -242,7 +242,11 @@ impl TransactionalProducer {
 
     /// Serves the delivery reports that have come.
     pub(super) fn poll(&self) {
-        self.client.poll(Duration::ZERO);
+        // One call serves one batch, and each partition has its own.
+        let mut delivered = None;
+        while delivered.replace(self.delivered_bytes()) != Some(self.delivered_bytes()) {
+            self.client.poll(Duration::ZERO);
+        }
     }
 
     /// Fails if any record could not be delivered.

@@ -1,8 +1,6 @@
-//! Paces Kafka transactions: how many bytes may be in flight, and when it is time to commit.
+//! Paces Kafka transactions: waits for the [`Window`], and says when it is time to commit.
 //!
-//! Invariant: emptying the producer never takes much longer than the transaction has lasted,
-//! however slow the broker is, because the window starts small and grows only by what has been
-//! delivered.
+//! Invariant: a transaction is due after a quarter of its time, which leaves enough to drain it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -11,19 +9,12 @@ use std::time::{Duration, Instant};
 use super::client::KafkaSettings;
 use super::log::{EndOffsets, Record};
 use super::producer::{BATCH_BYTES, RECORD_BYTES, TransactionalProducer};
+use super::window::{FIRST_WINDOW, Window};
 use crate::error::{Kind, Result};
 use crate::failpoint;
 
-/// What we let the producer hold, in bytes.
-const FIRST_WINDOW: usize = 256 << 10;
-const MAX_WINDOW: usize = 8 << 20;
-/// From here on, the window has room for full batches.
-const ROOMY_WINDOW: usize = 4 * BATCH_BYTES;
 /// The window and the clock are looked at once for this many bytes.
 const STEP_BYTES: usize = 64 << 10;
-/// A wait for room hurries after this long without a delivery. Until then, full batches are
-/// probably on their way.
-const HURRY_AFTER: Duration = Duration::from_millis(20);
 const FEW_TOPICS: usize = 10;
 /// librdkafka's `transaction.timeout.ms`.
 const DEFAULT_TIMEOUT_MS: u64 = 60_000;
@@ -32,9 +23,7 @@ struct KafkaTransaction {
     began: Instant,
     /// By topic and partition, the producer's slot for each partition that has been written.
     slots: BTreeMap<String, Vec<Option<usize>>>,
-    sent_bytes: usize,
-    /// `sent_bytes` when [`Publisher::room`] was last asked.
-    hurried_bytes: usize,
+    window: Window,
     is_due: bool,
 }
 
@@ -89,8 +78,7 @@ impl Publisher {
             None => self.add_slot(record.topic, record.partition as usize)?,
         };
         let open = self.open.as_mut().expect("a slot belongs to a transaction");
-        let bytes = open.sent_bytes..open.sent_bytes + record.bytes() + RECORD_BYTES;
-        open.sent_bytes = bytes.end;
+        let bytes = open.window.add_record(record.bytes() + RECORD_BYTES);
         if bytes.start / STEP_BYTES != bytes.end / STEP_BYTES || smallest_limit < BATCH_BYTES {
             open.is_due |= open.began.elapsed() >= self.budget;
             self.await_window(bytes, smallest_limit)?;
@@ -102,20 +90,25 @@ impl Publisher {
     fn await_window(&mut self, record: Range<usize>, smallest_limit: usize) -> Result<()> {
         self.producer.hand_over()?;
         self.producer.poll();
-        let takes_batches = smallest_limit >= BATCH_BYTES;
-        let mut hurry_after = Duration::ZERO;
-        if takes_batches && self.producer.delivered_bytes() >= ROOMY_WINDOW {
-            hurry_after = HURRY_AFTER;
+        let Some(KafkaTransaction { window, .. }) = &mut self.open else {
+            return Ok(());
+        };
+        let delivered = self.producer.delivered_bytes();
+        if window.hurries_ahead(delivered) {
+            self.producer.hurry();
         }
-        self.producer.wait_until(hurry_after, |producer| {
-            let delivered = producer.delivered_bytes();
-            let window = if takes_batches {
-                window(delivered)
-            } else {
-                smallest_limit
-            };
-            delivered >= record.start || record.end - delivered <= window
-        })
+        let takes_batches = smallest_limit >= BATCH_BYTES;
+        let patience = takes_batches.then(|| window.patience(delivered));
+        self.producer
+            .wait_until(patience.unwrap_or_default(), |producer| {
+                let delivered = producer.delivered_bytes();
+                let size = if takes_batches {
+                    window.size(delivered)
+                } else {
+                    smallest_limit
+                };
+                delivered >= record.start || record.end - delivered <= size
+            })
     }
 
     /// Begins a transaction if need be.
@@ -131,10 +124,10 @@ impl Publisher {
         let open = self.open.get_or_insert(KafkaTransaction {
             began,
             slots: BTreeMap::new(),
-            sent_bytes: 0,
-            hurried_bytes: 0,
+            window: Window::default(),
             is_due: false,
         });
+        open.window.add_partition();
         let slots = open.slots.entry(topic.to_owned()).or_default();
         slots.resize(slots.len().max(partition + 1), None);
         Ok(*slots[partition].insert(self.producer.add_slot()))
@@ -170,16 +163,16 @@ impl Publisher {
             ));
         }
         open.is_due |= open.began.elapsed() >= self.budget;
-        let has_sent_more = open.hurried_bytes < open.sent_bytes;
-        open.hurried_bytes = open.sent_bytes;
         self.producer.hand_over()?;
-        if has_sent_more && self.producer.delivered_bytes() < ROOMY_WINDOW {
+        if open
+            .window
+            .hurries_its_start(self.producer.delivered_bytes())
+        {
             self.producer.hurry();
         }
         self.producer.poll();
         self.producer.check_deliveries()?;
-        let delivered = self.producer.delivered_bytes();
-        Ok((delivered + window(delivered)).saturating_sub(open.sent_bytes))
+        Ok(open.window.room(self.producer.delivered_bytes()))
     }
 
     pub(super) fn is_due(&self) -> bool {
@@ -214,8 +207,4 @@ impl Publisher {
             self.producer.abort_if_sound();
         }
     }
-}
-
-fn window(delivered_bytes: usize) -> usize {
-    delivered_bytes.clamp(FIRST_WINDOW, MAX_WINDOW)
 }

@@ -44,6 +44,20 @@ pub fn beside_floors(lab: &mut Lab) -> Result {
     Ok(())
 }
 
+pub fn partitions(lab: &mut Lab) -> Result {
+    let load = lab.load_baseline()?;
+    for count in [6, 60] {
+        let setting = format!("partitions = {count}");
+        let connector = || Connector::new(lab, ORDERS)?.with_kafka(&setting);
+        let spread = median_of_three(|| connector()?.cycle(lab.rows))?;
+        let by = format!("Strandline, {setting}");
+        lab.report.run("orders", Work::Load, &by, lab.rows, spread);
+        let name = format!("load to {count} partitions / initial load");
+        lab.report.ratio(&name, spread, load, Some(AtMost(1.5)));
+    }
+    Ok(())
+}
+
 pub fn slices(lab: &mut Lab) -> Result {
     let load = lab.load_baseline()?;
     let sliced = median_of_three(|| {

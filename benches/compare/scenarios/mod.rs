@@ -33,6 +33,8 @@ pub enum Scenario {
     Latency,
     /// The initial load, beside COPY alone and COPY into a bare producer
     Load,
+    /// The same to topics of many partitions
+    Partitions,
     /// The same in slices of one second
     Slices,
     /// The same on one connection and on four, each of them slow
@@ -118,6 +120,7 @@ impl Scenario {
         match self {
             Self::Latency => latency::commit_to_consumer(lab),
             Self::Load => loads::beside_floors(lab),
+            Self::Partitions => loads::partitions(lab),
             Self::Slices => loads::slices(lab),
             Self::Connections => loads::connections(lab),
             Self::Debezium => loads::beside_debezium(lab),
