@@ -1,6 +1,7 @@
 //! MySQL or MariaDB as a target: transactions, named locks, and the switch for foreign keys.
 
 mod chains;
+mod dense_range;
 mod key_generators;
 mod partner;
 mod references;
@@ -20,7 +21,9 @@ use super::session::Session;
 use super::sets;
 use super::values::types::MyType;
 use crate::config::TableName;
-use crate::db::rowwise::write::{Checks, JointUpdate, Referrer, RowServer, TableSteps, Work};
+use crate::db::rowwise::write::{
+    Checks, JointUpdate, Referrer, RowServer, TableSteps, Values, Work,
+};
 use crate::db::rowwise::{Connection, Visit};
 use crate::db::watch::{Watch, Watched};
 use crate::db::write::{
@@ -236,6 +239,10 @@ impl RowServer for MySqlWriter {
     fn run_on(&mut self, _: &TargetTable<MyType>, script: &str) -> WriteResult {
         self.transaction.has_written = true;
         self.run(script)
+    }
+
+    fn dense_range(&self, table: &TargetTable<MyType>, rows: &[&Values]) -> Result<Option<String>> {
+        dense_range::find(&self.session, table, rows)
     }
 
     fn joint_update(&self, update: &JointUpdate<MyType>) -> Option<String> {

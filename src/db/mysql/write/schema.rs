@@ -3,6 +3,7 @@
 //! Invariant: DDL commits, so none runs in a transaction that has written.
 
 use super::MySqlWriter;
+use super::target_type::MyRelation;
 use crate::config::{TableName, ident};
 use crate::db::mysql::columns::{self, Column, scope};
 use crate::db::mysql::quote::{identifier, list, literal, qualified};
@@ -73,10 +74,13 @@ impl TargetSchema for MySqlSchema<'_> {
         };
         let mut tables = columns::columns(session, &name.schema, Some(&name.table))?;
         let columns = tables.remove(&name.table).unwrap_or_default();
+        let indexes = columns::indexes(session, &name.schema, Some(&name.table))?;
+        let primary = indexes.into_values().flatten().find(|it| it.is_primary);
+        let leading_key_column = primary.and_then(|it| it.columns.into_iter().next()?);
         Ok(Some(StoredTable {
             name,
             columns: columns.into_iter().map(stored).collect(),
-            relation: (),
+            relation: MyRelation { leading_key_column },
         }))
     }
 

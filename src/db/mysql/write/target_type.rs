@@ -11,8 +11,13 @@ use crate::db::text::{TextFormat, decimal_places, without_trailing_zeros};
 use crate::db::write::{Marking, TargetType};
 use crate::event::original::{Original, Spelling};
 
+pub(crate) struct MyRelation {
+    /// The first column of the primary key.
+    pub(super) leading_key_column: Option<String>,
+}
+
 impl TargetType for MyType {
-    type Relation = ();
+    type Relation = MyRelation;
     const FOLDS_CASE: bool = true;
     const SYSTEM_COLUMNS: &'static [&'static str] = &["DB_ROW_ID", "DB_TRX_ID", "DB_ROLL_PTR"];
 

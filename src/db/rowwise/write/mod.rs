@@ -94,6 +94,14 @@ pub(crate) trait RowServer: TargetServer<Type: WrittenType> {
     fn select(&self, query: &str, visit: Visit<Self::Type>) -> WriteResult;
     /// Runs statements that write this table.
     fn run_on(&mut self, table: &TargetTable<Self::Type>, script: &str) -> WriteResult;
+    /// A condition that finds these rows and few others, if that is cheaper than to list their keys.
+    fn dense_range(
+        &self,
+        _table: &TargetTable<Self::Type>,
+        _rows: &[&Values],
+    ) -> Result<Option<String>> {
+        Ok(None)
+    }
     /// One statement for all of the rows, if the server has one for their columns.
     fn joint_update(&self, _update: &JointUpdate<Self::Type>) -> Option<String> {
         None

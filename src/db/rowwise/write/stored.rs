@@ -37,7 +37,7 @@ pub(super) fn look_up<S: RowServer>(
     Ok(stored)
 }
 
-/// Visits what the table has for these rows, and perhaps more: a table without a key is scanned.
+/// Visits what the table has for these rows, and perhaps others. One without a key is scanned.
 pub(super) fn each_found<S: RowServer>(
     server: &S,
     table: &TargetTable<S::Type>,
@@ -49,6 +49,9 @@ pub(super) fn each_found<S: RowServer>(
     }
     let mut named = PrehashedSet::default();
     rows.retain(|row| named.insert(row.identity));
+    if let Some(range) = server.dense_range(table, &rows)? {
+        return each_stored(server, table, &range, visit);
+    }
     let conditions = statements::finding(table, rows.into_iter())?;
     conditions
         .iter()

@@ -14,7 +14,7 @@ use crate::target::{RowDigest, WriteResult};
 /// One text and one hash for each of a table's columns.
 #[derive(Clone)]
 pub(crate) struct Values {
-    pub(super) texts: Vec<Option<String>>,
+    pub(crate) texts: Vec<Option<String>>,
     pub(super) hashes: Vec<u64>,
     /// Equal for rows with the same key.
     pub(super) identity: u128,
