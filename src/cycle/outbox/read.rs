@@ -20,6 +20,9 @@ use crate::plan::Outbox;
 use crate::source::{Read, Rows, Snapshot, Stamp};
 use crate::target::prehashed::PrehashedSet;
 
+/// SQL Server may find no plan for a longer list.
+const IDS_A_LIST: usize = 5000;
+
 #[derive(Default)]
 pub(crate) struct OutboxRead {
     /// The rows that were published before and are still there.
@@ -78,8 +81,9 @@ pub(crate) fn read(
     // Rows that we have deleted need not be looked for, unless the server may have undone that.
     let is_same_server = server.cluster == info.cluster && server.incarnation == info.incarnation;
     let has_deleted_all = is_same_server && baseline.emptied_outboxes.contains(&table.label);
-    if !state.sent.is_empty() && !has_deleted_all {
-        let listed = Rows::Listed(state.sent.keys().cloned().collect());
+    let sought = Vec::from_iter(state.sent.keys().filter(|_| !has_deleted_all).cloned());
+    for ids in sought.chunks(IDS_A_LIST) {
+        let listed = Rows::Listed(ids.to_vec());
         each_row(snapshot, baseline.config, outbox, &listed, |row| {
             if history.holds(row.message.id, row.version) {
                 let id = row.message.id.to_owned();
