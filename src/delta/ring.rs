@@ -4,7 +4,7 @@
 //! stronger ones that are kept.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -62,12 +62,13 @@ fn without_rings(nodes: usize, mut edges: Vec<RingEdge>) -> Vec<usize> {
     edges.sort_by_key(|edge| Reverse(edge.strength));
     let mut kept = Vec::<RingEdge>::new();
     for equals in edges.chunk_by(|first, second| first.strength == second.strength) {
-        let place = places(nodes, kept.iter().chain(equals));
-        kept.extend(
-            equals
-                .iter()
-                .filter(|it| place[it.later] != place[it.earlier]),
-        );
+        // The reverse of a stronger edge is lost anyway, and must not take its equals along.
+        let reversed = HashSet::<_>::from_iter(kept.iter().map(|it| (it.earlier, it.later)));
+        let mut equals = equals.to_vec();
+        equals.retain(|it| !reversed.contains(&(it.later, it.earlier)));
+        let place = places(nodes, kept.iter().chain(&equals));
+        equals.retain(|it| place[it.later] != place[it.earlier]);
+        kept.extend(equals);
     }
     places(nodes, kept.iter())
 }
@@ -138,6 +139,20 @@ mod tests {
             (1, 2, Unchanged),
         ];
         assert_eq!(ordered(&[0; 3], &ring), (vec![0, 2, 1], false, false));
+    }
+
+    #[test]
+    fn details_that_follow_one_header_keep_their_own_order() {
+        for (first, second) in [(1, 2), (2, 1)] {
+            let ring = [
+                (1, 0, Header),
+                (2, 0, Header),
+                (0, 1, Action),
+                (0, 2, Action),
+                (second, first, Action),
+            ];
+            assert_eq!(ordered(&[0; 3], &ring).0, [0, first, second]);
+        }
     }
 
     #[test]

@@ -223,7 +223,8 @@ fn simulate(seed: u64, coverage: &mut Coverage) {
             for table in &outcome.audit.tables {
                 assert!(
                     table.swept || table.method == "outbox",
-                    "the last check covers all rows"
+                    "the last check covers all rows: {:?}",
+                    outcome.audit
                 );
             }
             assert_eq!(outcome.audit.lagging, [], "every table has been released");

@@ -80,8 +80,8 @@ enum Cause {
     Uncovered,
     /// The header is repeated by a resync, for a subscriber who may not have it.
     Repeated,
-    /// The header keeps its value in other bytes, and the detail lets go of it. That counts for
-    /// more than a repetition.
+    /// The header keeps its value in other bytes, and the detail lets go of it, or would be
+    /// reached by its action. That counts for more than a repetition.
     Respelt,
     /// They are a delete and a create that are, or could have been, one change.
     Pair,
@@ -193,6 +193,9 @@ impl<'a> Order<'a> {
                     add(Cause::Kept);
                 } else if earlier.is_repeated && are_same(value, earlier.new_value(to)) {
                     add(Cause::Repeated);
+                }
+                if are_same(value, earlier.respells(to)) && reference.on_update != Action::Nothing {
+                    add(Cause::Respelt);
                 }
             }
             if (later.table, earlier.table) != (reference.header, reference.detail) {
