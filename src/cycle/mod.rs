@@ -170,7 +170,7 @@ impl<'a> Cycle<'a> {
         Ok(Outcome {
             audit,
             read_time: read.took,
-            backlog: read.has_load_left() || read.has_outbox_backlog(),
+            backlog: read.has_load_left(plan) || read.has_outbox_backlog(),
             rests: read::woken::rests(plan, read),
             planning_time: Duration::ZERO,
         })

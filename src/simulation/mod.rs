@@ -303,6 +303,15 @@ fn run_seeds(mut simulate: impl FnMut(u64)) -> bool {
     seeds.count() >= ENOUGH_SEEDS
 }
 
+/// Each reaches a case that one seed in some hundred does: a second pause inside a ring, changes
+/// beside a ring, and details that wait for a load which a late sweep finishes.
+#[test]
+fn the_promises_hold_for_the_rare_seeds() {
+    for seed in [50032, 50307, 50397, 50830, 50872, 51087] {
+        simulate(seed, &mut Coverage::default());
+    }
+}
+
 #[test]
 fn the_promises_hold_for_every_seed() {
     let mut coverage = Coverage::default();

@@ -189,9 +189,13 @@ impl CycleRead {
         self.unfinished.contains_key(&table.label)
     }
 
-    pub(crate) fn has_load_left(&self) -> bool {
+    /// A table may have waited for a load that a late sweep has then finished. A document may also
+    /// wait for a table that is held, which no further cycle would help.
+    pub(crate) fn has_load_left(&self, plan: &Plan) -> bool {
         let mut lags = self.unfinished.values();
+        let mut tables = plan.tables.iter().filter(|table| table.document.is_none());
         lags.any(|lag| lag.reason == LagReason::Loading)
+            || tables.any(|table| self.leaves_unfinished(table))
     }
 
     pub(crate) fn has_outbox_backlog(&self) -> bool {
