@@ -12,12 +12,15 @@ use super::matching::TableSet;
 use super::reference::{Constrained, Reference};
 use super::spool::Spool;
 use crate::error::{Error, Result};
+use crate::event::envelope::Op;
 
 /// How much it matters that a dependency is kept. In a ring, the weakest are given up first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Strength {
-    /// The header has an equal value before and after: a resync repeats it, or only bytes change.
+    /// Only the bytes of the header's value change, and the foreign key does not mind.
     Unchanged,
+    /// A resync repeats the header, for a subscriber who may not have it.
+    Repeated,
     /// The header's bytes change, and the foreign key notices: its action would reach a detail that
     /// came too early, or `RESTRICT` would refuse because of a detail that went too late.
     Rewritten,
@@ -55,9 +58,9 @@ impl Dependency {
     }
 
     fn unpack(packed: u64) -> Self {
-        use Strength::{Action, Handover, Header, Release, Rewritten, Unchanged, Unique};
+        use Strength::{Action, Handover, Header, Release, Repeated, Rewritten, Unchanged, Unique};
         let strengths = [
-            Unchanged, Rewritten, Action, Release, Header, Handover, Unique,
+            Unchanged, Repeated, Rewritten, Action, Release, Header, Handover, Unique,
         ];
         Self {
             node: packed >> Self::STRENGTH_BITS,
@@ -157,6 +160,8 @@ impl<'a> Dependencies<'a> {
                     Strength::Header
                 } else if reference.acts_on_update && header.fields.lost(change).is_some() {
                     Strength::Rewritten
+                } else if change.op == Op::Read {
+                    Strength::Repeated
                 } else {
                     Strength::Unchanged
                 };

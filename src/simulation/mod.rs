@@ -304,10 +304,11 @@ fn run_seeds(mut simulate: impl FnMut(u64)) -> bool {
 }
 
 /// Each reaches a case that one seed in some hundred does: a second pause inside a ring, changes
-/// beside a ring, and details that wait for a load which a late sweep finishes.
+/// beside a ring, details that wait for a load which a late sweep finishes, and a repeated header in
+/// a ring with a respelt one.
 #[test]
 fn the_promises_hold_for_the_rare_seeds() {
-    for seed in [50032, 50307, 50397, 50830, 50872, 51087] {
+    for seed in [50032, 50307, 50397, 50830, 50872, 51087, 51396, 51425] {
         simulate(seed, &mut Coverage::default());
     }
 }
