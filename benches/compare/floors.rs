@@ -7,18 +7,17 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 use serde_json::{Value, json};
 
+use crate::database::Database;
 use crate::kafka::{TIMEOUT, Topics};
 use crate::lab::Lab;
 use crate::usage::{Usage, median_of_three};
 use crate::{Result, expect};
 
 /// Binary COPY of every row of the tables, thrown away.
-pub fn copy(lab: &Lab, tables: &[&str], rows: u64) -> Result<Usage> {
+pub fn copy(lab: &Lab, database: &Database, tables: &[&str], rows: u64) -> Result<Usage> {
     median_of_three(|| {
         lab.meter.inside(|| {
-            let counts = tables
-                .iter()
-                .map(|table| lab.database.copy(table, |_| Ok(())));
+            let counts = tables.iter().map(|table| database.copy(table, |_| Ok(())));
             expect("copied rows", counts.sum::<Result<u64>>()?, rows)
         })
     })

@@ -100,7 +100,7 @@ impl Lab {
         if let Some(usage) = self.copy {
             return Ok(usage);
         }
-        let usage = floors::copy(self, &["orders"], self.rows)?;
+        let usage = floors::copy(self, &self.database, &["orders"], self.rows)?;
         self.report
             .run("orders", Work::Read, "COPY alone", self.rows, usage);
         Ok(*self.copy.insert(usage))

@@ -6,6 +6,7 @@ mod documents;
 mod give_way;
 mod http;
 mod latency;
+mod lines;
 mod loads;
 mod log;
 mod mysql;
@@ -49,8 +50,12 @@ pub enum Scenario {
     Rebuild,
     /// `tail --once` and `verify`, beside the load
     Readers,
-    /// `apply --once`, beside COPY FROM, and its updates beside one UPDATE
+    /// `apply --once`, beside COPY FROM
     Apply,
+    /// The load, `tail`, `verify` and a first two-way cycle, of a fifth as many rows in no order
+    Lines,
+    /// `apply --once` of those beside COPY FROM, and of their updates beside one UPDATE
+    PostgresApply,
     /// The same to MariaDB, beside LOAD DATA and one UPDATE
     MysqlApply,
     /// `apply --once` of a load whose small tables refer to each other, beside one without the ring
@@ -128,8 +133,10 @@ impl Scenario {
             Self::DebeziumAvro => loads::beside_debezium_in_avro(lab),
             Self::Rebuild => loads::rebuild(lab),
             Self::Readers => loads::readers(lab),
-            Self::Apply => loads::apply(lab).and_then(|()| targets::postgres_updates(lab)),
-            Self::MysqlApply => targets::mysql(lab),
+            Self::Apply => loads::apply(lab),
+            Self::Lines => lines::reading(lab),
+            Self::PostgresApply => lines::to_postgres(lab),
+            Self::MysqlApply => lines::to_mysql(lab),
             Self::Ring => targets::ring(lab),
             Self::Webhook => http::webhook(lab),
             Self::Routes => http::routes(lab),

@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 pub fn skip_quiet(lab: &mut Lab) -> Result {
     lab.need_orders()?;
     workload::partitioned_orders(&lab.database, "parted", lab.rows, PARTITIONS)?;
-    let copy = floors::copy(lab, &["(TABLE parted)"], lab.rows)?;
+    let copy = floors::copy(lab, &lab.database, &["(TABLE parted)"], lab.rows)?;
     let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
     let settings = format!(
         "interval = '2s'\nhttp.listen = '{address}'\n[[table]]\nname = \

@@ -42,7 +42,7 @@ fn load_and_change(
     rows: u64,
     changes: &[&str],
 ) -> Result {
-    let copy = floors::copy(lab, tables, rows)?;
+    let copy = floors::copy(lab, &lab.database, tables, rows)?;
     lab.report
         .run(workload, Work::Read, "COPY alone", rows, copy);
     let entry = |table| format!("[[table]]\nname = 'public.{table}'\n");
