@@ -26,7 +26,7 @@
 //! - `observe`: metrics, status and audit records.
 //! - `credentials`: gets passwords and tokens from files, commands and OAuth.
 //! - `config`: the configuration, read and checked.
-//! - `error`, `stop`, `failpoint`, `retry`, `runtime`, `pem`, `opaque`: what every layer shares.
+//! - `error`, `stop`, `failpoint`, `retry`, `runtime`, `pem`, `opaque`, `prehashed`: for every layer.
 
 #![deny(unsafe_code)]
 
@@ -49,6 +49,7 @@ mod observe;
 mod opaque;
 mod pem;
 mod plan;
+mod prehashed;
 mod replay;
 mod retry;
 mod runtime;

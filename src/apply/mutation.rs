@@ -10,8 +10,8 @@ use super::parked::StoredEvent;
 use crate::error::{Error, Kind};
 use crate::event::envelope::Op;
 use crate::event::projection::Projection;
+use crate::prehashed::PrehashedSet;
 use crate::source::Stamp;
-use crate::target::prehashed::PrehashedSet;
 use crate::target::queue::{Blockers, QueueItem};
 use crate::target::{EventRow, TableMapping};
 

@@ -7,7 +7,6 @@
 
 mod mapping;
 pub(crate) mod partner;
-pub(crate) mod prehashed;
 pub(crate) mod queue;
 
 use std::collections::BTreeSet;

@@ -17,8 +17,8 @@ use crate::error::{Error, Kind, Result};
 use crate::kafka::topics;
 use crate::observe::Phase;
 use crate::plan::Outbox;
+use crate::prehashed::PrehashedSet;
 use crate::source::{Read, Rows, Snapshot, Stamp};
-use crate::target::prehashed::PrehashedSet;
 
 /// SQL Server may find no plan for a longer list.
 const IDS_A_LIST: usize = 5000;
@@ -81,7 +81,10 @@ pub(crate) fn read(
     // Rows that we have deleted need not be looked for, unless the server may have undone that.
     let is_same_server = server.cluster == info.cluster && server.incarnation == info.incarnation;
     let has_deleted_all = is_same_server && baseline.emptied_outboxes.contains(&table.label);
-    let sought = Vec::from_iter(state.sent.keys().filter(|_| !has_deleted_all).cloned());
+    let sought = match has_deleted_all {
+        true => Vec::new(),
+        false => Vec::from_iter(state.sent.keys().cloned()),
+    };
     for ids in sought.chunks(IDS_A_LIST) {
         let listed = Rows::Listed(ids.to_vec());
         each_row(snapshot, baseline.config, outbox, &listed, |row| {

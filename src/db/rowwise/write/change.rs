@@ -8,8 +8,8 @@ use super::stored::look_up;
 use super::{RowServer, RowStep, STATEMENT_BYTES, Values, WrittenType, joint, statements};
 use crate::db::write::{Filling, TargetColumn, TargetTable};
 use crate::event::envelope::Op;
+use crate::prehashed::PrehashedMap;
 use crate::source::Stamp;
-use crate::target::prehashed::PrehashedMap;
 use crate::target::{EventRow, Refusal, RefusalKind, WriteResult, verdict};
 
 pub(crate) struct TableSteps<T: WrittenType> {

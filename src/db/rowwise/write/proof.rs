@@ -4,7 +4,7 @@ use super::stored::each_found;
 use super::{RowServer, Values, WrittenType, hash_stored};
 use crate::db::rowwise::list;
 use crate::db::write::{Culprit, TargetColumn, TargetTable, judge};
-use crate::target::prehashed::PrehashedMap;
+use crate::prehashed::PrehashedMap;
 use crate::target::{Refusal, WriteResult};
 
 /// What a table must have after a write.

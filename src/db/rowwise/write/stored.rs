@@ -4,8 +4,8 @@ use super::{RowServer, Values, statements};
 use crate::db::rowwise::{SqlType, list};
 use crate::db::write::{TargetColumn, TargetTable};
 use crate::error::Result;
+use crate::prehashed::{PrehashedMap, PrehashedSet};
 use crate::target::WriteResult;
-use crate::target::prehashed::{PrehashedMap, PrehashedSet};
 
 /// Takes a row that begins with the table's columns, and whether it is live.
 type VisitStored<'a, T> = &'a mut dyn FnMut(&[<T as SqlType>::Value], bool) -> Result<()>;
