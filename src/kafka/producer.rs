@@ -243,9 +243,12 @@ impl TransactionalProducer {
     /// Serves the delivery reports that have come.
     pub(super) fn poll(&self) {
         // One call serves one batch, and each partition has its own.
-        let mut delivered = None;
-        while delivered.replace(self.delivered_bytes()) != Some(self.delivered_bytes()) {
+        loop {
+            let delivered = self.delivered_bytes();
             self.client.poll(Duration::ZERO);
+            if self.delivered_bytes() == delivered {
+                return;
+            }
         }
     }
 

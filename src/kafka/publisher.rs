@@ -15,6 +15,7 @@ use crate::failpoint;
 
 /// The window and the clock are looked at once for this many bytes.
 const STEP_BYTES: usize = 64 << 10;
+/// So many are looked up one by one as fast as together.
 const FEW_TOPICS: usize = 10;
 /// librdkafka's `transaction.timeout.ms`.
 const DEFAULT_TIMEOUT_MS: u64 = 60_000;
@@ -69,7 +70,7 @@ impl Publisher {
         self.producer.fence()
     }
 
-    /// `smallest_limit` is that of the most restrictive topic, which applies to a whole batch.
+    /// `smallest_limit` is as for [`Window::admits`].
     #[inline]
     pub(super) fn send(&mut self, record: Record, smallest_limit: usize) -> Result<()> {
         let open = self.open.as_ref();
@@ -97,18 +98,10 @@ impl Publisher {
         if window.hurries_ahead(delivered) {
             self.producer.hurry();
         }
-        let takes_batches = smallest_limit >= BATCH_BYTES;
-        let patience = takes_batches.then(|| window.patience(delivered));
-        self.producer
-            .wait_until(patience.unwrap_or_default(), |producer| {
-                let delivered = producer.delivered_bytes();
-                let size = if takes_batches {
-                    window.size(delivered)
-                } else {
-                    smallest_limit
-                };
-                delivered >= record.start || record.end - delivered <= size
-            })
+        let patience = window.patience(smallest_limit, delivered);
+        self.producer.wait_until(patience, |producer| {
+            window.admits(&record, smallest_limit, producer.delivered_bytes())
+        })
     }
 
     /// Begins a transaction if need be.

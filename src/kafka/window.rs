@@ -46,7 +46,7 @@ impl Window {
         self.partitions > FEW_PARTITIONS
     }
 
-    pub(super) fn size(&self, delivered: usize) -> usize {
+    fn size(&self, delivered: usize) -> usize {
         let most = FULL_WINDOW * if self.is_spread() { 2 } else { 1 };
         delivered.clamp(FIRST_WINDOW, most)
     }
@@ -55,18 +55,34 @@ impl Window {
         (delivered + self.size(delivered)).saturating_sub(self.sent)
     }
 
+    /// Whether the record that takes these of the transaction's bytes may be sent now.
+    /// `smallest_limit` is that of the most restrictive topic, which applies to a whole batch.
+    pub(super) fn admits(
+        &self,
+        record: &Range<usize>,
+        smallest_limit: usize,
+        delivered: usize,
+    ) -> bool {
+        let size = match smallest_limit {
+            ..BATCH_BYTES => smallest_limit,
+            _ => self.size(delivered),
+        };
+        delivered >= record.start || record.end - delivered <= size
+    }
+
     /// How long a wait for room goes without a delivery before it hurries.
-    pub(super) fn patience(&self, delivered: usize) -> Duration {
-        if delivered < ROOMY_WINDOW || self.is_spread() {
+    pub(super) fn patience(&self, smallest_limit: usize, delivered: usize) -> Duration {
+        if delivered < ROOMY_WINDOW || self.is_spread() || smallest_limit < BATCH_BYTES {
             Duration::ZERO
         } else {
             PATIENCE
         }
     }
 
-    /// For a sender that never waits: whether to hurry now, since no batch can fill yet.
+    /// For a sender that never waits: whether to hurry now, since no batch can fill yet. A hurry takes
+    /// a millisecond, which a trickle of records is not worth.
     pub(super) fn hurries_its_start(&mut self, delivered: usize) -> bool {
-        delivered < ROOMY_WINDOW && self.hurries_after(1)
+        delivered < ROOMY_WINDOW && self.hurries_after(FIRST_WINDOW / 4)
     }
 
     /// Whether to hurry now, so that half of the window is sent while the other half fills.
@@ -102,6 +118,17 @@ mod tests {
             window.add_record(1000);
         }
         None
+    }
+
+    #[test]
+    fn a_start_is_hurried_for_a_burst_and_not_for_each_record_of_a_trickle() {
+        let mut window = Window::default();
+        let mut hurries_for = |bytes| {
+            window.add_record(bytes);
+            window.hurries_its_start(0)
+        };
+        assert!(hurries_for(FIRST_WINDOW / 2));
+        assert_eq!((0..100).filter(|_| hurries_for(1000)).count(), 1);
     }
 
     #[test]
