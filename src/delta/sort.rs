@@ -11,7 +11,9 @@ use std::path::Path;
 use super::spool::{Spool, SpoolReader};
 use crate::error::Result;
 
-const MEMORY: usize = 16 << 20;
+const MEMORY: usize = 8 << 20;
+/// Up to here the pairs' buffer grows by doubling. Beyond, each copy would add to the peak.
+const SMALL_BUFFER: usize = 256 << 10;
 /// Each run costs a read buffer, so more than this many are merged into one.
 const MAX_RUNS: usize = 128;
 /// A read buffer holds a whole pair, so large pairs allow fewer runs.
@@ -82,6 +84,9 @@ impl Sorter {
         let parts = [&(key.len() as u16).to_le_bytes(), key, head, body];
         if self.unsorted_pairs.is_empty() && key >= &self.last_key[..] {
             return self.append(key, &parts);
+        }
+        if self.unsorted.len() > SMALL_BUFFER && self.unsorted.capacity() < self.memory {
+            self.unsorted.reserve_exact(self.memory);
         }
         let start = self.unsorted.len() as u32;
         for part in parts {
