@@ -6,6 +6,7 @@
 //! replayed.
 
 mod directory;
+mod read_ahead;
 mod scratch;
 mod write;
 
@@ -29,6 +30,7 @@ use crate::error::{Error, Kind, Result};
 use crate::event::avro::SchemaId;
 use crate::event::layout::Layout;
 pub(crate) use directory::StateDir;
+use read_ahead::read_ahead;
 pub(crate) use scratch::Scratch;
 
 /// The version of the keys and values below. A mirror of another version is rebuilt from Kafka.
@@ -257,8 +259,13 @@ impl MirrorRows for TableRows<'_> {
     fn scan_from(&self, key: &[u8]) -> MirrorScan<StoredBytes> {
         let (_, end) = fjall::util::prefix_to_range(&self.prefix.0);
         let start = Bound::Included(Slice::from([&self.prefix.0, key].concat()));
-        Box::new(self.mirror.keyspace.range((start, end)).map(|pair| {
-            let (key, entry) = pair.into_inner().map_err(failure)?;
+        let pairs = self.mirror.keyspace.range((start, end));
+        let pairs = read_ahead(pairs.map(fjall::Guard::into_inner), |pair| {
+            pair.as_ref()
+                .map_or(0, |(key, entry)| key.len() + entry.len())
+        });
+        Box::new(pairs.map(|pair| {
+            let (key, entry) = pair.map_err(failure)?;
             let key = StoredBytes(key, size_of::<RowPrefix>());
             Ok((key, StoredBytes(entry, 0)))
         }))
