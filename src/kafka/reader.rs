@@ -35,10 +35,20 @@ pub(crate) struct TopicReader {
 }
 
 impl TopicReader {
+    /// After a read, the broker holds our last fetch for the wait, and answers nothing else meanwhile.
     pub(crate) fn new(settings: &KafkaSettings, end: End) -> Result<Self> {
+        Self::with_fetch_wait(settings, end, "3")
+    }
+
+    /// For one who stays at the ends, and would ask an idle broker too often.
+    pub(crate) fn for_following(settings: &KafkaSettings) -> Result<Self> {
+        Self::with_fetch_wait(settings, End::Stable, "50")
+    }
+
+    fn with_fetch_wait(settings: &KafkaSettings, end: End, wait_ms: &str) -> Result<Self> {
         let fetch_bytes = fetch_bytes(settings.config()).to_string();
         let defaults = [
-            ("fetch.wait.max.ms", "20"),
+            ("fetch.wait.max.ms", wait_ms),
             ("fetch.queue.backoff.ms", "2"),
             ("fetch.error.backoff.ms", "50"),
             ("fetch.max.bytes", &fetch_bytes),

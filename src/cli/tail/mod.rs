@@ -85,7 +85,7 @@ pub(super) fn run(common: &Common, options: &Options) -> Result<()> {
             span.offsets.start = span.offsets.end;
         }
     }
-    let follower = TopicReader::new(&kafka, End::Stable)?;
+    let follower = TopicReader::for_following(&kafka)?;
     loop {
         follower.follow_also(&spans)?;
         let looked = Instant::now();
