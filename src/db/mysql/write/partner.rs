@@ -36,7 +36,9 @@ impl TwoWayServer for MySqlWriter {
         let keys = images.iter().map(|image| Values::of_event(stored, image));
         let conditions = Result::from_iter(keys).and_then(|it: Vec<_>| finding(stored, it.iter()));
         let conditions = conditions.map_err(|refusal| refusal.into_error(&table.name))?;
-        self.visit_found(table, stored, conditions, locks, visit)
+        let found = self.visit_found(table, stored, &conditions, locks, visit)?;
+        // Each key finds at most one row.
+        Ok(!locks || found == images.len() || self.count(stored, &conditions)? == found)
     }
 
     fn linked(
@@ -50,8 +52,9 @@ impl TwoWayServer for MySqlWriter {
         let columns = [from.columns_of(link.from)?, to.columns_of(link.to)?];
         let values = Values::of_event(from, link.image);
         let condition = values.and_then(|values| sharing(from, &values, columns));
-        let condition = condition.map_err(|refusal| refusal.into_error(&table.name))?;
-        self.visit_found(table, to, vec![condition], locks, visit)
+        let conditions = [condition.map_err(|refusal| refusal.into_error(&table.name))?];
+        let found = self.visit_found(table, to, &conditions, locks, visit)?;
+        Ok(!locks || self.count(to, &conditions)? == found)
     }
 
     fn has_acting_triggers(&self, table: &Table) -> Result<bool> {
@@ -140,14 +143,15 @@ impl TwoWayServer for MySqlWriter {
 }
 
 impl MySqlWriter {
+    /// Gives the number of rows. Where it `locks`, it passes over those that others have locked.
     fn visit_found(
         &mut self,
         table: &Table,
         stored: &Matched<Self>,
-        conditions: Vec<String>,
+        conditions: &[String],
         locks: bool,
         visit: &mut dyn FnMut(source::Row) -> Result<()>,
-    ) -> Result<bool> {
+    ) -> Result<usize> {
         let watched = self.transaction.watched.entry(table.name.clone());
         watched.or_insert_with(|| {
             let lock = Lock {
@@ -158,20 +162,25 @@ impl MySqlWriter {
         });
         let mut decoder = RowDecoder::<MyType>::new(table, WHOLE_ROWS, ANY_SIZE);
         let locking = if locks { " FOR UPDATE SKIP LOCKED" } else { "" };
+        let mut visited = 0;
         for condition in conditions {
-            let rows = format!("FROM {} WHERE {condition}", stored.sql);
-            let query = format!("SELECT {} {rows}{locking}", decoder.columns);
-            let mut visited = 0;
+            let (columns, from) = (&decoder.columns, &stored.sql);
+            let query = format!("SELECT {columns} FROM {from} WHERE {condition}{locking}");
             self.session.each_values(&query, &mut |values| {
                 visited += 1;
                 visit(decoder.decode(values))
             })?;
-            let count = format!("SELECT COUNT(*) {rows}");
-            if locks && self.session.row::<u64>(&count)? != visited {
-                return Ok(false);
-            }
         }
-        Ok(true)
+        Ok(visited)
+    }
+
+    /// Locked rows count too.
+    fn count(&self, table: &Matched<Self>, conditions: &[String]) -> Result<usize> {
+        let count = |it| format!("SELECT COUNT(*) FROM {} WHERE {it}", table.sql);
+        let counts = conditions
+            .iter()
+            .map(|it| Ok(self.session.row::<usize>(&count(it))?));
+        counts.sum()
     }
 
     /// Whether a row of a synced table refers to one of these, by a foreign key that `counts`.
