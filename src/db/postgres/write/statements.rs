@@ -94,7 +94,13 @@ impl WriteStatements {
         let is_counted = self.op == Op::Update && !table.is_keyless && !table.history;
         // An index may tell apart two texts that the column's collation holds equal.
         let is_unique = table.has_unique_key() && table.key().all(|it| it.has_one_form());
-        match self.replace() {
+        // The planner expects a tenth of a limit that it cannot know. It then goes by the index,
+        // where it would hash a whole table of up to 25 times the rows, which takes longer.
+        let understated = Self {
+            rows: format!("(SELECT * FROM {} i LIMIT (SELECT {rows}))", self.rows),
+            ..self.clone()
+        };
+        match understated.replace() {
             Some(update) if is_counted && table.is_plain() && is_unique => {
                 let is_short = format!("{} < {rows}", count_of_step(0));
                 vec![update, format!("{} AND {is_short}", self.insert_missing())]
