@@ -1,5 +1,6 @@
 //! A row's identity and the hash of each of its values, from one text for each column. Pure.
 
+use serde_json::{Map, Value};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::{TargetColumn, TargetTable, TargetType};
@@ -36,4 +37,20 @@ impl RowHasher {
     pub(crate) fn finish(self) -> RowDigest {
         self.0
     }
+}
+
+/// [`RowDigest::key`], from a text for each column.
+pub(crate) fn key_as_json<'a>(
+    table: &TargetTable<impl TargetType>,
+    texts: impl Iterator<Item = Option<&'a str>>,
+) -> String {
+    let mut key = Map::new();
+    for (column, text) in table.columns.iter().zip(texts).filter(|it| it.0.identifies) {
+        let value = match text.and_then(|text| text.parse::<i64>().ok()) {
+            Some(number) if column.sql_type.is_number() => number.into(),
+            _ => text.into(),
+        };
+        key.insert(column.name.clone(), value);
+    }
+    Value::Object(key).to_string()
 }

@@ -28,6 +28,7 @@ pub(crate) trait TargetType: Clone {
     }
     fn quote(name: &str) -> String;
     fn declared(&self) -> &str;
+    fn is_number(&self) -> bool;
     /// How a column of this type can mark a deleted row.
     fn marking(&self) -> Option<Marking>;
 }

@@ -34,6 +34,10 @@ impl TargetType for MyType {
         &self.declared
     }
 
+    fn is_number(&self) -> bool {
+        self.is_number()
+    }
+
     fn marking(&self) -> Option<Marking> {
         match self.family {
             Family::Integer { .. } | Family::Bit => Some(Marking::AsTrue),
@@ -47,10 +51,6 @@ impl WrittenType for MyType {
     const ROWS_AN_INSERT: usize = usize::MAX;
     /// An `ON UPDATE CURRENT_TIMESTAMP` column would otherwise move.
     const SETS_EVERY_COLUMN: bool = true;
-
-    fn is_number(&self) -> bool {
-        self.is_number()
-    }
 
     fn respell(&self, format: &TextFormat, text: String) -> String {
         use TextFormat::{Boolean, Bytea, Geometry, Integer};

@@ -14,7 +14,7 @@ use crate::event::layout::Field;
 use crate::event::original::Cell;
 use crate::target::EventRow;
 
-const NUMBERS: [&str; 6] = ["int2", "int4", "int8", "numeric", "float4", "float8"];
+pub(super) const NUMBERS: [&str; 6] = ["int2", "int4", "int8", "numeric", "float4", "float8"];
 const TEXTS: [&str; 2] = ["text", "character varying"];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

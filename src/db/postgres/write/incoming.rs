@@ -3,7 +3,6 @@
 //! They go as text, so that the target's column may be of any type that can hold the value.
 
 use std::error::Error;
-use std::io::Write;
 use std::ops::Range;
 
 use bytes::BytesMut;
@@ -23,22 +22,22 @@ pub(super) struct TextArrays(Vec<TextArray>);
 
 /// All of its texts share one buffer.
 #[derive(Debug, Clone, Default)]
-struct TextArray {
-    texts: Vec<u8>,
+pub(super) struct TextArray {
+    texts: String,
     items: Vec<Option<Range<usize>>>,
 }
 
 impl TextArray {
-    /// `put` appends a text, or says that there is none. Gives that text.
     #[inline]
-    fn push(
-        &mut self,
-        put: impl FnOnce(&mut Vec<u8>) -> Result<bool, Refusal>,
-    ) -> Result<&[u8], Refusal> {
+    fn push(&mut self, text: Option<&str>) {
         let start = self.texts.len();
-        let has_text = put(&mut self.texts)?;
-        self.items.push(has_text.then_some(start..self.texts.len()));
-        Ok(&self.texts[start..])
+        self.texts.push_str(text.unwrap_or_default());
+        self.items.push(text.map(|_| start..self.texts.len()));
+    }
+
+    #[inline]
+    pub(super) fn get(&self, place: usize) -> Option<&str> {
+        self.items[place].clone().map(|range| &self.texts[range])
     }
 }
 
@@ -48,8 +47,8 @@ impl ToSql for TextArray {
         of_type: &Type,
         out: &mut BytesMut,
     ) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
-        let text = |item: &Option<Range<usize>>| item.clone().map(|range| &self.texts[range]);
-        Vec::from_iter(self.items.iter().map(text)).to_sql(of_type, out)
+        let text = |place| self.get(place).map(str::as_bytes);
+        Vec::from_iter((0..self.items.len()).map(text)).to_sql(of_type, out)
     }
 
     fn accepts(of_type: &Type) -> bool {
@@ -72,57 +71,58 @@ impl TextArrays {
         let first = self.0.len();
         let columns: Vec<_> = table.columns.iter().filter(|it| is_wanted(it)).collect();
         let mut names: Vec<_> = columns.iter().map(|it| format!("c{}", it.field)).collect();
-        self.add_values(table, &columns, rows.iter().map(|row| row.image))?;
+        let images = rows.iter().map(|row| row.image);
+        self.0.extend(texts_by_column(table, &columns, images)?);
         if rows.iter().any(|row| row.replaces.is_some()) {
             let needs_whole_row = table.is_keyless || table.has_respellable_key();
             let finds = |column: &&PgColumn| column.is_key || needs_whole_row;
             let columns: Vec<_> = table.columns.iter().filter(finds).collect();
             names.extend(columns.iter().map(|it| format!("old{}", it.field)));
             let old_images = rows.iter().map(|row| row.replaces.unwrap_or(row.image));
-            self.add_values(table, &columns, old_images)?;
+            self.0.extend(texts_by_column(table, &columns, old_images)?);
         }
         if table.is_keyless {
             let mut copies = TextArray::default();
             for row in rows {
-                let copy = table.mapping.copy(row.key).to_string();
-                copies.push(|out| Ok(out.write_all(copy.as_bytes()).is_ok()))?;
+                copies.push(Some(&table.mapping.copy(row.key).to_string()));
             }
             self.0.push(copies);
             names.push("copy".to_owned());
         }
-        let arrays = list((first..self.0.len()).map(|place| format!("${}", place + 1)));
-        let names = names.join(", ");
+        // In a `FROM` clause, each array would first be copied to a table of its own.
+        let unnest = |(name, number)| format!("unnest(${number}) AS {name}");
+        let (arrays, count) = (list(names.iter().zip(first + 1..).map(unnest)), rows.len());
         Ok(format!(
-            "(SELECT * FROM unnest({arrays}) WITH ORDINALITY AS u ({names}, n))"
+            "(SELECT {arrays}, generate_series(1::int8, {count}) AS n)"
         ))
-    }
-
-    fn add_values<'a>(
-        &mut self,
-        table: &PgTable,
-        columns: &[&PgColumn],
-        images: impl Iterator<Item = &'a [u8]>,
-    ) -> Verdict {
-        let mut arrays = vec![TextArray::default(); columns.len()];
-        let mut cells = Vec::new();
-        for image in images {
-            cells.clear();
-            cells.extend(table.mapping.row.cells(image));
-            for (array, column) in arrays.iter_mut().zip(columns) {
-                let cell = *cells.get(column.field).ok_or_else(malformed)?;
-                let text = array.push(|out| put_text(out, table, column, cell))?;
-                check_no_zero_byte(text, table, column)?;
-                str::from_utf8(text).map_err(|_| malformed())?;
-            }
-        }
-        self.0.extend(arrays);
-        Ok(())
     }
 
     pub(super) fn typed(&self) -> Vec<Parameter<'_>> {
         let arrays = self.0.iter();
         arrays.map(|array| (array as _, Type::TEXT_ARRAY)).collect()
     }
+}
+
+pub(super) fn texts_by_column<'a>(
+    table: &PgTable,
+    columns: &[&PgColumn],
+    images: impl Iterator<Item = &'a [u8]>,
+) -> Result<Vec<TextArray>, Refusal> {
+    let mut arrays = vec![TextArray::default(); columns.len()];
+    let (mut cells, mut text) = (Vec::new(), Vec::new());
+    for image in images {
+        cells.clear();
+        cells.extend(table.mapping.row.cells(image));
+        for (array, column) in arrays.iter_mut().zip(columns) {
+            let cell = *cells.get(column.field).ok_or_else(malformed)?;
+            text.clear();
+            let has_text = put_text(&mut text, table, column, cell)?;
+            check_no_zero_byte(&text, table, column)?;
+            let text = str::from_utf8(&text).map_err(|_| malformed())?;
+            array.push(has_text.then_some(text));
+        }
+    }
+    Ok(arrays)
 }
 
 /// Appends the text that the column is to get for a cell. `false` for NULL.

@@ -13,6 +13,7 @@ mod key_generators;
 mod keys;
 mod load;
 mod partner;
+mod printing;
 mod proof;
 mod references;
 mod relation;

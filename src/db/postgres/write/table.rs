@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use postgres_protocol::escape::escape_identifier;
 
+use super::fit::NUMBERS;
 use super::relation::{TargetAttribute, TargetRelation};
 use crate::db::postgres::sql::text_form;
 use crate::db::write::{MAX_NAME_BYTES, Marking, TargetColumn, TargetTable, TargetType};
@@ -27,6 +28,10 @@ impl TargetType for TargetAttribute {
 
     fn declared(&self) -> &str {
         &self.full_type
+    }
+
+    fn is_number(&self) -> bool {
+        !self.is_array && NUMBERS.contains(&self.item_type.as_str())
     }
 
     fn marking(&self) -> Option<Marking> {

@@ -49,7 +49,6 @@ pub(crate) trait WrittenType: SqlType + TargetType {
     /// Whether an update also names the columns that keep their values.
     const SETS_EVERY_COLUMN: bool;
 
-    fn is_number(&self) -> bool;
     /// An event's text, spelled as the column's own values are.
     fn respell(&self, format: &TextFormat, text: String) -> String;
     /// Whether the column stores this value, which the event only comes near.

@@ -5,10 +5,10 @@
 
 use std::borrow::Cow;
 
-use serde_json::{Map, Value};
-
 use super::WrittenType;
-use crate::db::write::{NULL, RowHasher, TargetColumn, TargetTable, malformed, not_stored};
+use crate::db::write::{
+    NULL, RowHasher, TargetColumn, TargetTable, key_as_json, malformed, not_stored,
+};
 use crate::target::{RowDigest, WriteResult};
 
 /// One text and one hash for each of a table's columns.
@@ -93,19 +93,10 @@ impl Values {
     }
 
     pub(super) fn into_digest<T: WrittenType>(self, table: &TargetTable<T>) -> RowDigest {
-        let mut key = Map::new();
-        let pairs = table.columns.iter().zip(self.texts);
-        for (column, text) in pairs.filter(|(column, _)| column.identifies) {
-            let value = match text.as_ref().and_then(|text| text.parse::<i64>().ok()) {
-                Some(number) if column.sql_type.is_number() => number.into(),
-                _ => text.into(),
-            };
-            key.insert(column.name.clone(), value);
-        }
         RowDigest {
             identity: self.identity,
             fields: self.hashes,
-            key: Value::Object(key).to_string(),
+            key: key_as_json(table, self.texts.iter().map(Option::as_deref)),
         }
     }
 }

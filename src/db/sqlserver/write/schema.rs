@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::SqlServerWriter;
 use crate::config::{TableName, ident};
-use crate::db::rowwise::write::WrittenType;
 use crate::db::rowwise::{Connection, is_same_name};
 use crate::db::sqlserver::objects::{self, Column};
 use crate::db::sqlserver::quote::{collate, identifier, literal, qualified};
@@ -13,7 +12,7 @@ use crate::db::sqlserver::{DEFAULT_SCHEMA, concealment};
 use crate::db::text::{FineKind, TextFormat};
 use crate::db::write::{
     Alteration, Filling, StoredColumn, StoredTable, TableNames, TargetSchema, TargetTable,
-    TypeName, WantedColumn, WantedTable, key_part_bytes,
+    TargetType, TypeName, WantedColumn, WantedTable, key_part_bytes,
 };
 use crate::error::{Kind, Result};
 use crate::event::layout::{Field, Wire};

@@ -25,6 +25,11 @@ impl TargetType for MsType {
         &self.declared
     }
 
+    fn is_number(&self) -> bool {
+        use Family::{Decimal, Float, Integer, Real};
+        matches!(self.family, Integer { .. } | Decimal | Real | Float)
+    }
+
     fn marking(&self) -> Option<Marking> {
         match self.family {
             Family::Bit | Family::Integer { .. } => Some(Marking::AsTrue),
@@ -39,11 +44,6 @@ impl WrittenType for MsType {
     const ROWS_AN_INSERT: usize = 200;
     /// Naming a column that others refer to could fire their action.
     const SETS_EVERY_COLUMN: bool = false;
-
-    fn is_number(&self) -> bool {
-        use Family::{Decimal, Float, Integer, Real};
-        matches!(self.family, Integer { .. } | Decimal | Real | Float)
-    }
 
     fn respell(&self, format: &TextFormat, text: String) -> String {
         match (format, self.family) {
