@@ -113,6 +113,26 @@ fn a_row_is_deleted_only_after_the_commit_and_never_sent_twice() {
 }
 
 #[test]
+fn a_delete_waits_for_the_disk_and_for_the_standbys_that_the_server_asks_for() {
+    let rig = outbox();
+    rig.execute(
+        "CREATE TABLE seen (setting text);
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$ BEGIN
+             INSERT INTO public.seen VALUES (current_setting('synchronous_commit')); RETURN NULL;
+         END $$;
+         CREATE TRIGGER note AFTER DELETE ON outbox EXECUTE FUNCTION note()",
+    );
+    for (default, used) in [("off", "local"), ("remote_apply", "remote_apply")] {
+        rig.execute(&format!(
+            "ALTER ROLE {{name}} SET synchronous_commit = {default}"
+        ));
+        rig.execute(&announce(1));
+        rig.run_once();
+        assert_eq!(rig.value("DELETE FROM seen RETURNING setting"), used);
+    }
+}
+
+#[test]
 fn a_row_that_cannot_be_deleted_yet_is_not_sent_again() {
     let rig = outbox();
     rig.execute(&announce(1));

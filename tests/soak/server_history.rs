@@ -1,6 +1,7 @@
 //! The server is no longer the one that was read: rows have changed, and no transaction shows it.
 
-use crate::rig::Audit;
+use crate::fixtures::{OUTBOX, OUTBOX_ENTRY};
+use crate::rig::{Audit, Rig};
 use crate::servers::Postgres;
 use crate::support::{CHANGE_EACH_TABLE, EACH_TABLE_CHANGED, loaded_shop};
 
@@ -82,6 +83,22 @@ fn restore_a_backup(meanwhile: fn(&Postgres, u64), warning: &str) {
         warning,
     );
     rig.settles();
+}
+
+#[test]
+fn a_crash_brings_back_no_outbox_row_that_the_checkpoint_has_forgotten() {
+    let mut postgres = Postgres::new();
+    // Its commits would take the log to disk.
+    postgres.configure("autovacuum = off");
+    postgres.restart();
+    let rig = Rig::on(postgres.servers(), OUTBOX).with_tables(OUTBOX_ENTRY);
+    rig.execute("INSERT INTO outbox (payload) VALUES ('1')");
+    postgres.crash_after(|| {
+        rig.run_once();
+        rig.run_once();
+    });
+    rig.run_once();
+    assert_eq!(rig.records("outbox.event.{name}").len(), 1);
 }
 
 #[test]

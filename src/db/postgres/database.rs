@@ -13,7 +13,7 @@ use super::helpers::Helpers;
 use super::log::Log;
 use super::lookout::PostgresLookout;
 use super::probes::Refused;
-use super::session::{Session, limit_silence};
+use super::session::{MUST_LAST, Session, limit_silence};
 use super::snapshot::PostgresSnapshot;
 use super::sql::{Statements, ack_token_columns};
 use super::timeline::Visibility;
@@ -28,10 +28,11 @@ use crate::source::advice::{Database, DryRun, Facts, TrackerChange};
 use crate::source::log::Bell;
 use crate::source::{Acknowledgement, Snapshot, Source};
 
-/// An acknowledgement that a crash undoes is made again, so it need not wait for the disk.
 const BEGIN_ACKNOWLEDGEMENT: &str = "
     BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
-    SET LOCAL lock_timeout = 20; SET LOCAL synchronous_commit = off; SET LOCAL jit = off";
+    SET LOCAL lock_timeout = 20; SET LOCAL jit = off";
+/// A row whose flag or tracker entry comes back after a crash is only compared again.
+const NEED_NOT_LAST: &str = "SET LOCAL synchronous_commit = off";
 
 pub(super) struct Postgres {
     pub(super) address: Address,
@@ -102,7 +103,12 @@ impl Source for Postgres {
         .acknowledge(how);
         let session = self.take_session()?;
         let limits = limit_silence(self.timeout);
-        session.begin_writing(&format!("{BEGIN_ACKNOWLEDGEMENT}; {limits}"))?;
+        let durability = match how {
+            // The checkpoint forgets a message once it is gone, so it must not come back.
+            Acknowledgement::DeleteMessages => MUST_LAST,
+            Acknowledgement::SetFlag { .. } | Acknowledgement::DeleteTracked => NEED_NOT_LAST,
+        };
+        session.begin_writing(&format!("{BEGIN_ACKNOWLEDGEMENT}; {durability}; {limits}"))?;
         let columns = ack_token_columns(how, ack_tokens);
         let parameters = Vec::from_iter(columns.iter().map(|it| (it as _, Type::TEXT_ARRAY)));
         let met = session.wait(session.client.execute_typed(&statement, &parameters))?;

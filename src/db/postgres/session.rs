@@ -319,6 +319,11 @@ impl Session {
     }
 }
 
+/// For a write that Kafka will rely on. A server that also waits for its standbys still does.
+pub(super) const MUST_LAST: &str = "
+    SELECT set_config('synchronous_commit', 'local', true)
+    WHERE current_setting('synchronous_commit') = 'off'";
+
 /// Has the server end the open transaction once we have been silent, or have taken no rows, for
 /// `timeout`. A lower limit of the role's own stays.
 pub(super) fn limit_silence(timeout: Duration) -> String {

@@ -33,7 +33,7 @@ use postgres_protocol::escape::escape_literal as literal;
 
 use super::connect::Address;
 use super::lookout::PostgresLookout;
-use super::session::{Session, limit_silence};
+use super::session::{MUST_LAST, Session, limit_silence};
 use crate::config::TableName;
 use crate::db::watch::{Watch, Watched};
 use crate::db::write::{
@@ -165,7 +165,7 @@ impl TargetServer for PostgresWriter {
             Purpose::TwoWay => {
                 let variable = triggers::VARIABLE;
                 session.begin_writing(&format!(
-                    "{BEGIN_TWO_WAY}; {FIND_BY_KEY}; SET LOCAL {variable} = 'on'"
+                    "{BEGIN_TWO_WAY}; {MUST_LAST}; {FIND_BY_KEY}; SET LOCAL {variable} = 'on'"
                 ))?;
             }
         }
