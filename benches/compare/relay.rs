@@ -1,6 +1,6 @@
 //! Relays on loopback in front of the database. Their listeners last as long as the process.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,6 +12,7 @@ use reqwest::Url;
 use crate::Result;
 
 /// Counts a client's SQL statements on the wire, so that the count does not rest on its own word.
+/// Only the busiest connection counts, since the one that watches for locks asks by the clock.
 pub struct StatementCounter {
     pub url: Url,
     count: Arc<AtomicU64>,
@@ -91,9 +92,10 @@ fn relay(
 }
 
 /// The server ends each statement with CommandComplete, however the client batched them.
-fn count_answers(server: &TcpStream, mut client: &TcpStream, count: &AtomicU64) -> io::Result<()> {
+fn count_answers(server: &TcpStream, client: &TcpStream, most: &AtomicU64) -> io::Result<()> {
     const COMMAND_COMPLETE: u8 = b'C';
-    let mut server = BufReader::new(server);
+    let (mut server, mut client) = (BufReader::new(server), BufWriter::new(client));
+    let mut count = 0;
     loop {
         let mut header = [0; 5];
         server.read_exact(&mut header)?;
@@ -104,7 +106,11 @@ fn count_answers(server: &TcpStream, mut client: &TcpStream, count: &AtomicU64) 
             .by_ref()
             .take(body_bytes.into())
             .read_to_end(&mut message)?;
-        count.fetch_add(u64::from(kind == COMMAND_COMPLETE), Ordering::SeqCst);
+        count += u64::from(kind == COMMAND_COMPLETE);
+        most.fetch_max(count, Ordering::SeqCst);
         client.write_all(&message)?;
+        if server.buffer().is_empty() {
+            client.flush()?;
+        }
     }
 }

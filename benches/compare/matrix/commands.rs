@@ -2,6 +2,7 @@
 
 use super::site::{Site, TABLES};
 use crate::Result;
+use crate::usage::median_of_three;
 
 /// The status of a `diff` that finds some.
 const DIFFERENCES: i32 = 3;
@@ -11,7 +12,9 @@ pub fn each(site: &mut Site) -> Result {
     let read = site.read(1)?;
     let mut connector = site.connector(TABLES)?;
     site.note("load, Avro", connector.cycle(rows)?, read);
-    site.note("run, nothing changed", connector.cycle(0)?, read);
+    // MariaDB's first may read every row, while InnoDB still tidies up after the table was filled.
+    let idle = median_of_three(|| connector.cycle(0))?;
+    site.note("run, nothing changed", idle, read);
 
     let (directory, url) = (site.lab.directory()?, site.server.url().to_string());
     let out = directory.path().display().to_string();
