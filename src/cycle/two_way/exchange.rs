@@ -11,6 +11,7 @@ use super::ledger::{Partners, on};
 use super::likeness::Likeness;
 use super::{change, repair};
 use crate::config::Side;
+use crate::cycle::order::totals::totals_of;
 use crate::cycle::planning::planned_source::PlannedSource;
 use crate::cycle::publish::Appendix;
 use crate::cycle::read::outcome::{CycleRead, Origin, Undo};
@@ -58,6 +59,11 @@ pub(super) fn pass_on(
         // Its rows are published as they are, and reach the other side in that side's turn.
         partners.commit(receiver, None)?;
         partners.commit(giver, Some(partners.next(giver, None)))?;
+    } else if needs_no_delivery(cycle, &read, likeness) {
+        for side in [giver, receiver] {
+            partners.commit(side, Some(partners.next(side, None)))?;
+        }
+        failpoint::pass("after-delivery");
     } else {
         let plan = &plans[receiver as usize];
         let delivered = deliver(cycle, partners, receiver, plan, &mut read, likeness)?;
@@ -92,6 +98,21 @@ pub(super) fn pass_on(
     }
     outcome.backlog |= must_come_back;
     Ok(outcome)
+}
+
+/// Whether the sides begin equal. A journal would then be a second copy of the peer, and is not
+/// needed: nothing is written, so the next cycle can compare what an interrupted one has left.
+fn needs_no_delivery(cycle: &Cycle, read: &CycleRead, likeness: &Likeness) -> bool {
+    let plan = &cycle.plan;
+    // That cycle would take equal details for new on both sides, and correct their totals.
+    let has_totals = (0..plan.tables.len()).any(|table| totals_of(plan, table).is_some());
+    // Only a delivery tells that a refused row has gone through.
+    let mut sync = cycle.leader.checkpoint.head.sync.iter();
+    let has_refusals = sync.any(|it| !it.sides[Side::Peer as usize].refused.is_empty());
+    read.origin == Origin::Side(Side::Source)
+        && likeness.covers_all(plan, &read.delta)
+        && !has_totals
+        && !has_refusals
 }
 
 /// Writes the changes to the receiver, without a commit, and leaves in `read` those that are to

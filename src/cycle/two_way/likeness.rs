@@ -32,11 +32,14 @@ impl Likeness {
         delta: &Delta,
     ) -> Result<Self> {
         let mut likeness = Self::default();
-        for (index, table) in plan.tables.iter().enumerate() {
-            let rows = delta.counts(index).creates;
-            if rows < LEAST_ROWS || checkpoint.has_rows_of(&table.label) {
-                continue;
-            }
+        let creates = |index: usize| delta.counts(index).creates;
+        let mut firsts = Vec::from_iter(0..plan.tables.len());
+        firsts.retain(|&it| creates(it) > 0 && !checkpoint.has_rows_of(&plan.tables[it].label));
+        if firsts.iter().copied().map(creates).sum::<u64>() < LEAST_ROWS {
+            return Ok(likeness);
+        }
+        for index in firsts {
+            let (table, rows) = (&plan.tables[index], creates(index));
             let mut sums = vec![0_u128; rows.min(MOST_BUCKETS) as usize];
             let mut add = |key: &[u8], image: &[u8], sign: i128| {
                 let place = bucket(key, &sums);
@@ -54,6 +57,12 @@ impl Likeness {
             likeness.0.insert(index, buckets.collect());
         }
         Ok(likeness)
+    }
+
+    /// Whether the delta has only first rows, and the peer has just those.
+    pub(super) fn covers_all(&self, plan: &Plan, delta: &Delta) -> bool {
+        let is_alike = |table| self.0.get(&table).is_some_and(|it| !it.contains(&false));
+        (0..plan.tables.len()).all(|table| delta.counts(table).total() == 0 || is_alike(table))
     }
 
     /// Whether the peer is known to hold the change's new row.

@@ -9,6 +9,8 @@ on_both!(
     a_deleted_row_stays_for_an_edit_or_a_new_detail,
     the_first_cycle_copies_what_is_lacking_and_a_direction_overwrites,
     a_large_first_cycle_finds_the_few_rows_that_differ,
+    equal_sides_need_no_journal_to_finish_an_interrupted_first_cycle,
+    equal_sides_with_totals_have_a_journal,
     a_row_edited_or_locked_after_the_read_loses_nothing,
     trackers_stamps_and_flags_find_the_changes_of_both,
 );
@@ -161,6 +163,53 @@ fn a_large_first_cycle_finds_the_few_rows_that_differ(pair: Pair) {
     let conflicts = [1, 2].map(|id| format!(r#"create {{"id":{id}}} price source"#));
     assert_eq!(pair.conflict_summaries(), conflicts);
     source.command(&["verify"]).succeeds();
+}
+
+/// Gives both sides the same shelves and items, and crashes the first cycle once it has published a
+/// part of them. Returns whether the peer has a journal.
+fn interrupt_first_cycle_of_equal_sides(Pair { source, peer }: &Pair, shelf: &str) -> bool {
+    for side in [source, peer] {
+        side.execute(&format!(
+            "CREATE TABLE shelf (id int PRIMARY KEY, worth int); INSERT INTO shelf VALUES (1, 0);
+             CREATE TABLE item (id int PRIMARY KEY, shelf int, price int,
+                                FOREIGN KEY (shelf) REFERENCES shelf (id));
+             INSERT INTO item SELECT n, 1, n FROM {}",
+            series(1, 1500)
+        ));
+    }
+    source.configure(&format!(
+        "peer.conflict = 'source'\nkafka.max_transaction_events = 500
+         table = [{{ name = 'shelf'{shelf} }}, {{ name = 'item' }}]"
+    ));
+    let process = source.run_once_until("after-delivery");
+    process.kill_at("after-commit");
+    process.finish_from("after-delivery").crashed();
+    let separator = if peer.is_postgres() { '.' } else { '_' };
+    peer.value(&format!(
+        "SELECT count(*) FROM strandline{separator}journal"
+    )) != "0"
+}
+
+fn equal_sides_need_no_journal_to_finish_an_interrupted_first_cycle(pair: Pair) {
+    assert!(!interrupt_first_cycle_of_equal_sides(&pair, ""));
+    let Pair { source, peer } = &pair;
+    peer.execute("UPDATE item SET price = 0 WHERE id = 1; DELETE FROM item WHERE id = 2");
+    source.execute("UPDATE item SET price = 0 WHERE id = 3; DELETE FROM item WHERE id = 4");
+    source.run_once();
+    let odd = "SELECT id FROM item WHERE price <> id ORDER BY id";
+    for side in [source, peer] {
+        assert_eq!(side.column(odd), ["1", "3"]);
+        assert_eq!(side.value("SELECT count(*) FROM item"), "1498");
+    }
+    assert_eq!(pair.conflict_summaries(), [""; 0]);
+    assert_eq!(source.run_once().events(), 0);
+    source.command(&["verify"]).succeeds();
+    source.verify_history();
+}
+
+fn equal_sides_with_totals_have_a_journal(pair: Pair) {
+    let totals = ", additive = ['worth']";
+    assert!(interrupt_first_cycle_of_equal_sides(&pair, totals));
 }
 
 fn a_row_edited_or_locked_after_the_read_loses_nothing(pair: Pair) {
