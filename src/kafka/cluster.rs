@@ -11,7 +11,7 @@ use super::log::{EndOffsets, Log, OnRecord, Record, Span, TopicInfo, Topics};
 use super::metadata::{End, MetadataClient};
 use super::publisher::Publisher;
 use super::reader::TopicReader;
-use super::topics::TopicSpec;
+use super::topics::{TopicSpec, max_bytes};
 use crate::error::{Kind, Result};
 
 pub(crate) struct Cluster {
@@ -23,7 +23,7 @@ pub(crate) struct Cluster {
     publisher: Option<Publisher>,
     /// The first publisher, made early so that it connects while the database is being read.
     unused: Option<Publisher>,
-    /// The largest record that the most restrictive topic takes.
+    /// The largest record that the most restrictive topic takes, if that is less than we send.
     smallest_limit: usize,
 }
 
@@ -68,7 +68,10 @@ impl Topics for Cluster {
 impl Log for Cluster {
     fn provide(&mut self, specs: &[TopicSpec]) -> Result<Vec<usize>> {
         let limits = self.admin.provide(&self.reader.metadata, specs)?;
-        self.smallest_limit = limits.iter().copied().fold(self.smallest_limit, usize::min);
+        // librdkafka keeps its batches within its own limit, but knows of no topic's.
+        let own_limit = max_bytes(self.settings.config());
+        let lower = limits.iter().copied().filter(|limit| *limit < own_limit);
+        self.smallest_limit = lower.fold(self.smallest_limit, usize::min);
         Ok(limits)
     }
 

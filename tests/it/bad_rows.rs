@@ -192,6 +192,23 @@ fn an_update_whose_two_images_pass_the_limit_waits_for_a_higher_one() {
 }
 
 #[test]
+fn a_low_limit_that_the_topic_shares_takes_a_load_that_is_not_compressed() {
+    let limit = "kafka.properties = { 'message.max.bytes' = 20000, 'compression.type' = 'none' }";
+    let rig = Rig::parcels().with(limit);
+    let tight = [
+        ("cleanup.policy", "compact"),
+        ("max.message.bytes", "20000"),
+    ];
+    rig.kafka
+        .set_topic_settings(&rig.topic("public.parcel"), &tight);
+    rig.execute(
+        "INSERT INTO parcel SELECT n, repeat('x', n % 997) FROM generate_series(4, 5000) n",
+    );
+    rig.run_once();
+    rig.verify();
+}
+
+#[test]
 fn a_topics_own_lower_limit_loses_no_row() {
     let rig = Rig::parcels();
     let tight = [
