@@ -71,8 +71,9 @@ enum Cause {
     Reference,
     /// The details follow their header, which the source's action does for them.
     Followed,
-    /// The same without an action: a ring, in which the header is to come first.
-    FollowedByHand,
+    /// The same without an action, or with one that would move the detail from the key that its
+    /// event names. The header is to come first.
+    FollowedInRing,
     /// The detail keeps a value that passes from one header to another, for which no order is
     /// valid.
     Kept,
@@ -206,10 +207,11 @@ impl<'a> Order<'a> {
             }
             if are_same(later.gives_up(to), earlier.gives_up(from)) {
                 let follows = are_same(later.new_value(to), earlier.new_value(from));
-                add(match (follows, reference.on_update) {
-                    (false, _) => Cause::Reference,
-                    (true, Action::Nothing) => Cause::FollowedByHand,
-                    (true, _) => Cause::Followed,
+                let moves = earlier.gives_up(self.schema.tables[earlier.table].key());
+                add(match (follows, reference.on_update, moves) {
+                    (false, ..) => Cause::Reference,
+                    (true, Action::Nothing, _) | (true, _, Some(_)) => Cause::FollowedInRing,
+                    (true, ..) => Cause::Followed,
                 });
             }
         }
@@ -222,7 +224,7 @@ impl<'a> Order<'a> {
             Cause::Unique
             | Cause::Reference
             | Cause::Uncovered
-            | Cause::FollowedByHand
+            | Cause::FollowedInRing
             | Cause::Kept => true,
             Cause::Followed => false,
             Cause::Repeated | Cause::Respelt => broken.cause == Cause::Repeated,
