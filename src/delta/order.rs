@@ -20,7 +20,7 @@ use super::index::HashIndex;
 use super::key_change::KeyChanges;
 use super::matching::{Matching, TableSet};
 use super::reference::{Constraints, Reference};
-use super::schedule::{RankSearch, Ranked};
+use super::schedule::{Position, RankSearch, Ranked};
 use super::sort::Sorter;
 use super::spool::Spool;
 use super::{Change, Delta, Step, ring};
@@ -152,7 +152,7 @@ pub(crate) struct Ordered<'a> {
     parts: Vec<Part>,
     /// The places of the changes that are among `steps`, as their parts have them.
     placed: Spool,
-    /// By rank.
+    /// By rank, each after a signed byte that it adds to the number of open rings.
     steps: Sorter,
     /// Tables with changes that depend on each other, for which no order is valid.
     pub(crate) rings: BTreeSet<usize>,
@@ -217,7 +217,9 @@ impl<'a> Ordered<'a> {
         Ok(())
     }
 
-    pub(crate) fn each(&mut self, mut visit: impl FnMut(Step) -> Result<()>) -> Result<()> {
+    /// Also says of each step whether those before it have left a ring open.
+    pub(crate) fn each(&mut self, mut visit: impl FnMut(Step, bool) -> Result<()>) -> Result<()> {
+        let mut open_rings = 0;
         let mut parts = self.parts.iter().peekable();
         let mut steps = self.steps.sorted()?;
         loop {
@@ -233,7 +235,7 @@ impl<'a> Ordered<'a> {
                     if has_placed && placed.record() == place.to_le_bytes() {
                         has_placed = placed.advance()?;
                     } else if part.holds(&change) {
-                        visit(Step::Single(change))?;
+                        visit(Step::Single(change), open_rings > 0)?;
                     }
                     Ok(())
                 })?;
@@ -241,7 +243,10 @@ impl<'a> Ordered<'a> {
             let Some((_, stored)) = step else {
                 return Ok(());
             };
-            visit(Step::read(stored).ok_or_else(Error::changed_file)?)?;
+            let (opened, stored) = stored.split_first().ok_or_else(Error::changed_file)?;
+            let step = Step::read(stored).ok_or_else(Error::changed_file)?;
+            visit(step, open_rings > 0)?;
+            open_rings += i64::from(opened.cast_signed());
             steps.advance()?;
         }
     }
@@ -284,9 +289,16 @@ struct Placing<'a> {
 }
 
 impl Ranked for Placing<'_> {
-    fn place(&mut self, rank: Rank, place: Option<u64>, step: Step) -> Result<()> {
-        let key = sort_key(rank, place.unwrap_or(u64::MAX));
-        self.steps.push(&key, [&step.to_bytes(), &[]])
+    fn place(&mut self, rank: Rank, position: Position, step: Step) -> Result<()> {
+        let (place, opened): (_, i8) = match position {
+            Position::ByKey(place) => (place, 0),
+            Position::AsItComes => (u64::MAX, 0),
+            Position::OpensRing => (u64::MAX, 1),
+            Position::ClosesRing => (u64::MAX, -1),
+        };
+        let key = sort_key(rank, place);
+        self.steps
+            .push(&key, [&opened.to_le_bytes(), &step.to_bytes()])
     }
 
     fn in_broken_ring(&mut self, node: u64, _: bool) -> Result<()> {
@@ -305,7 +317,7 @@ struct PairSplitter<'a> {
 }
 
 impl Ranked for PairSplitter<'_> {
-    fn place(&mut self, _: Rank, _: Option<u64>, _: Step) -> Result<()> {
+    fn place(&mut self, _: Rank, _: Position, _: Step) -> Result<()> {
         Ok(())
     }
 

@@ -34,11 +34,20 @@ struct Frame {
     entered: Option<Dependency>,
 }
 
+/// Where a step goes within its rank.
+#[derive(Clone, Copy)]
+pub(super) enum Position {
+    /// Before the others, in the order of this place in the delta.
+    ByKey(u64),
+    AsItComes,
+    /// As it comes, and as the first of its ring in the whole order, or as the last.
+    OpensRing,
+    ClosesRing,
+}
+
 /// What the search has decided.
 pub(super) trait Ranked {
-    /// Within a rank, the steps that are given a `place` go first, ordered by it. The others follow
-    /// as they come.
-    fn place(&mut self, rank: Rank, place: Option<u64>, step: Step) -> Result<()>;
+    fn place(&mut self, rank: Rank, position: Position, step: Step) -> Result<()>;
     /// The node is in a ring for which no order is valid. `awaits_details` if details in that ring
     /// let go of it.
     fn in_broken_ring(&mut self, node: u64, awaits_details: bool) -> Result<()>;
@@ -165,8 +174,11 @@ impl<'a> RankSearch<'a> {
             let rank = only.earliest.next_at(only.stage);
             // The order of keys is the kindest to a subscriber's indexes, so it is kept where
             // nothing forbids it.
-            let place = (rank > only.earliest).then_some(only.node);
-            self.place(only.node, rank, place, rank)?;
+            let position = match rank > only.earliest {
+                true => Position::ByKey(only.node),
+                false => Position::AsItComes,
+            };
+            self.place(only.node, rank, position, rank)?;
         } else {
             self.rank_ring(visit)?;
         }
@@ -206,18 +218,26 @@ impl<'a> RankSearch<'a> {
             let awaits_details = member.within_ring.iter().any(Dependency::is_on_detail);
             self.ranked.in_broken_ring(member.node, awaits_details)?;
         }
-        for member in order.members {
-            let rank = first.next_at(stages[member]);
-            self.place(self.visits[start + member].node, rank, None, last)?;
+        let rank_of = |member: usize| first.next_at(stages[member]);
+        let mut members = order.members;
+        members.sort_by_key(|&member| rank_of(member));
+        for (number, &member) in (1..).zip(&members) {
+            let position = match number {
+                1 => Position::OpensRing,
+                _ if number == members.len() => Position::ClosesRing,
+                _ => Position::AsItComes,
+            };
+            let node = self.visits[start + member].node;
+            self.place(node, rank_of(member), position, last)?;
         }
         Ok(())
     }
 
-    fn place(&mut self, node: u64, rank: Rank, place: Option<u64>, done_at: Rank) -> Result<()> {
+    fn place(&mut self, node: u64, rank: Rank, position: Position, done_at: Rank) -> Result<()> {
         self.ranks.insert(HashIndex::key_of(node), done_at.into())?;
         let key_changes = self.dependencies.key_changes;
         let step = key_changes.step(node, &mut self.buffers)?;
-        self.ranked.place(rank, place, step)
+        self.ranked.place(rank, position, step)
     }
 }
 

@@ -121,7 +121,7 @@ fn count(Inspection { plan, cycle, .. }: &Inspection) -> Vec<TableChanges> {
 
 fn first_events(Inspection { plan, cycle, .. }: &Inspection, limit: usize) -> Result<Vec<Event>> {
     let mut events = Vec::new();
-    cycle.ordered(plan)?.each(|step| {
+    cycle.ordered(plan)?.each(|step, _| {
         let is_public = |it: &Change| !plan.tables[it.table].settings().is_private();
         for change in step.changes().filter(is_public).take(limit - events.len()) {
             let table = &plan.tables[change.table];

@@ -266,9 +266,7 @@ fn disturb(world: &mut World, random: &mut Rng, subscriber: &mut Subscriber, is_
             }
         }
         3 => _ = broker.request(RequestRecord::pause(table)),
-        // A table that breaks while its cycle is published in part is left wherever that stood,
-        // even inside a ring.
-        4 if !subscriber.is_inside_a_cycle() => _ = world.broken.insert(table.to_string()),
+        4 => _ = world.broken.insert(table.to_string()),
         _ => {}
     }
 }
@@ -303,12 +301,14 @@ fn run_seeds(mut simulate: impl FnMut(u64)) -> bool {
     seeds.count() >= ENOUGH_SEEDS
 }
 
-/// Each reaches a case that one seed in some hundred does: a second pause inside a ring, changes
-/// beside a ring, details that wait for a load which a late sweep finishes, and a repeated header in
-/// a ring with a respelt one.
+/// Each reaches a case that one seed in some hundred does: a crash inside a ring, changes beside a
+/// ring, details that wait for a load which a late sweep finishes, and a repeated header in a ring
+/// with a respelt one.
 #[test]
 fn the_promises_hold_for_the_rare_seeds() {
-    for seed in [50032, 50307, 50397, 50830, 50872, 51087, 51396, 51425] {
+    for seed in [
+        50032, 50307, 50397, 50830, 50872, 51087, 51396, 51425, 52731,
+    ] {
         simulate(seed, &mut Coverage::default());
     }
 }

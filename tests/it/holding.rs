@@ -170,17 +170,34 @@ fn a_pause_keeps_a_backfill_out_until_resume(method: Method) {
     rig.settles();
 }
 
-#[test]
-fn a_second_pause_waits_for_the_cycle_that_a_crash_left_inside_a_ring() {
+/// Tables that refer to each other, and transactions that are full after one event.
+fn depots_and_clerks() -> Rig {
     let rig = Rig::new(
-        "CREATE TABLE depot (id int PRIMARY KEY, boss int);
-         CREATE TABLE clerk (id int PRIMARY KEY, depot int REFERENCES depot);
+        "CREATE TABLE depot (id int PRIMARY KEY, boss int, note text);
+         CREATE TABLE clerk (id int PRIMARY KEY, depot int REFERENCES depot, note text);
          ALTER TABLE depot ADD FOREIGN KEY (boss) REFERENCES clerk DEFERRABLE INITIALLY DEFERRED;
          INSERT INTO depot VALUES (0, NULL)",
     );
-    let rig = rig.with("kafka.max_transaction_events = 1").loaded();
+    rig.with("kafka.max_transaction_events = 1").loaded()
+}
+
+#[test]
+fn a_full_transaction_finishes_its_ring_and_takes_nothing_after_it() {
+    let rig = depots_and_clerks();
+    rig.execute("INSERT INTO depot VALUES (1, 1), (2, 2); INSERT INTO clerk VALUES (1, 1), (2, 2)");
+    rig.crash_at("after-commit");
+    assert_eq!(rig.events().len(), 3, "one of the two rings is published");
+    assert_eq!(rig.run_once().events(), 2);
+}
+
+#[test]
+fn a_second_pause_waits_for_the_cycle_that_a_crash_left_inside_a_large_ring() {
+    let rig = depots_and_clerks();
     rig.command(&["pause", "clerk"]).succeeds();
-    rig.execute("INSERT INTO depot VALUES (1, 1); INSERT INTO clerk VALUES (1, 1)");
+    rig.execute(
+        "INSERT INTO depot VALUES (1, 1, repeat('d', 300000));
+         INSERT INTO clerk VALUES (1, 1, repeat('c', 300000))",
+    );
     rig.publishes(&[]);
     rig.command(&["resume", "clerk"]).succeeds();
     rig.crash_at("after-commit");

@@ -24,6 +24,9 @@ use crate::observe;
 use crate::plan::{Plan, Table};
 use crate::source::SnapshotInfo;
 
+/// How far a full transaction goes on to close its rings. Even a slow broker takes that in time.
+const MAX_OVERRUN_BYTES: usize = 256 << 10;
+
 /// A table that has changes in this cycle.
 struct TableEvents {
     writer: EventWriter,
@@ -45,6 +48,8 @@ pub(super) struct Events<'a> {
     key_decoders: HashMap<usize, Decoder>,
     lsn: i64,
     total: i64,
+    /// The bytes that have been sent since the transaction was full.
+    overrun: usize,
     /// The last key in Avro, and as Kafka has it.
     datum: Vec<u8>,
     key: Vec<u8>,
@@ -62,6 +67,7 @@ impl<'a> Events<'a> {
             key_decoders: HashMap::new(),
             lsn: head.lsn,
             total,
+            overrun: 0,
             datum: Vec::new(),
             key: Vec::new(),
             value: Vec::new(),
@@ -69,12 +75,21 @@ impl<'a> Events<'a> {
     }
 
     /// The halves of a key change share a transaction: a delete without its create would take the
-    /// details along.
+    /// details along. So do the steps of a ring, whose rest might have to wait after a crash.
     #[inline]
-    pub(super) fn send(&mut self, transaction: &mut Transaction, step: Step) -> Result<()> {
+    pub(super) fn send(
+        &mut self,
+        transaction: &mut Transaction,
+        step: Step,
+        is_in_ring: bool,
+    ) -> Result<()> {
         if transaction.is_full() {
-            self.save(&mut transaction.leader.checkpoint);
-            transaction.commit_part()?;
+            self.overrun += self.last_bytes();
+            if !is_in_ring || self.overrun > MAX_OVERRUN_BYTES {
+                self.overrun = 0;
+                self.save(&mut transaction.leader.checkpoint);
+                transaction.commit_part()?;
+            }
         }
         transaction.count_event();
         match step {

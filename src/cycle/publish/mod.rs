@@ -104,10 +104,10 @@ pub(super) fn send(
     }
     let mut events = Events::new(&transaction.leader.checkpoint, plan, &read.snapshot);
     read.streamed.offer_from(&mut sent.place, |change| {
-        events.send(transaction, Step::Single(change))?;
+        events.send(transaction, Step::Single(change), false)?;
         Ok(true)
     })?;
-    ordered.each(|step| events.send(transaction, step))?;
+    ordered.each(|step, is_in_ring| events.send(transaction, step, is_in_ring))?;
     events.save(&mut transaction.leader.checkpoint);
     outboxes.into_iter().try_for_each(|it| it.send(transaction))
 }

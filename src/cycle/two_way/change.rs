@@ -64,7 +64,7 @@ pub(crate) fn each(
     mut visit: impl FnMut(RowChange) -> Result<()>,
 ) -> Result<()> {
     let rings = ordered.rings.clone();
-    ordered.each(|step| {
+    ordered.each(|step, _| {
         let is_key_change = matches!(step, Step::KeyChange { .. });
         // A key without either image is another producer's, and only leaves the topic.
         for change in step.changes().filter(|it| it.before.or(it.after).is_some()) {
