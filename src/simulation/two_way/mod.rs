@@ -8,7 +8,7 @@ mod backend;
 mod pair;
 
 use std::cell::RefMut;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -100,17 +100,26 @@ impl Published {
         published
     }
 
-    fn lost_notes(&self) -> Vec<i64> {
-        let mut notes = Vec::new();
+    /// A note can lose twice, if the first winner is deleted before it arrives. No loss is
+    /// recorded twice.
+    fn lost_notes(&self) -> BTreeSet<i64> {
+        let mut losses = BTreeSet::new();
         for conflict in &self.conflicts {
             let columns = conflict["columns"].as_array().unwrap();
             if conflict["kind"] != "delete" && columns.contains(&"note".into()) {
-                let loser = ["source", "peer"][usize::from(conflict["winner"] == "source")];
-                let row: Value = serde_json::from_str(conflict[loser].as_str().unwrap()).unwrap();
-                notes.push(row["note"].as_i64().unwrap());
+                let [source, peer] = ["source", "peer"].map(|side| {
+                    let row: Value =
+                        serde_json::from_str(conflict[side].as_str().unwrap()).unwrap();
+                    row["note"].as_i64().unwrap()
+                });
+                let loss = match conflict["winner"] == "source" {
+                    true => (peer, source),
+                    false => (source, peer),
+                };
+                assert!(losses.insert(loss), "recorded twice: {conflict}");
             }
         }
-        notes
+        losses.into_iter().map(|(loser, _)| loser).collect()
     }
 }
 
@@ -185,10 +194,9 @@ fn assert_accounted_for(pair: &Pair, published: &Published) {
     let lost = published.lost_notes();
     for note in 1..=pair.last_note {
         let is_kept = published.rows.values().any(|row| row[NOTE] == note);
-        let records = lost.iter().filter(|lost| **lost == note).count();
         assert!(
-            records == 1 || (records == 0 && (is_kept || pair.superseded.contains(&note))),
-            "note {note} has {records} records"
+            is_kept || lost.contains(&note) || pair.superseded.contains(&note),
+            "note {note} is gone without a record"
         );
     }
 }
